@@ -1,0 +1,70 @@
+"""Nominal seconds on one CPU core, from counts and never from a clock.
+
+Choices and compute budgets rest on these, so they come out the same on every run and every machine.
+The rates are fitted to one core of an AMD EPYC (Zen 5).
+"""
+
+import re
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from .kernels import LANES, program_of
+from .labels import Labeler
+from .model import feature_count
+from .network import depths, width
+from .settings import Estimator, Settings
+from .simulator import Simulator
+
+_ELEMENT = 0.25e-9
+_FUSED_LINE, _FUSED_FUNCTION = 0.008e-9, 4e-9
+_FLOP = {"fp32": 1 / 100e9, "tf32": 1 / 100e9, "bf16": 1 / 330e9}
+_BLOCK_CALLS = {"fp32": 50e-6, "tf32": 50e-6, "bf16": 110e-6}
+_STEP_CALLS = 250e-6
+_HIDDEN_VALUE = {"none": 1.2e-9, "batch": 2.5e-9, "layer": 2.5e-9}
+_INPUT_VALUE = 4e-9
+
+
+class _ElementCounter(TorchFunctionMode):
+    elements = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, Tensor) and (result._base is None or func.__name__ == "einsum"):
+            self.elements += max(result.numel(), args[0].numel() if args and isinstance(args[0], Tensor) else 0)
+        return result
+
+
+@cache
+def label_seconds(simulator: Simulator, estimator: Estimator, paths: int, sharing: int) -> float:
+    """Per point."""
+    problem, generator = simulator.problem, torch.Generator().manual_seed(0)
+    labeler = Labeler(simulator, estimator, paths, generator.device)
+    points = problem.domain.sample(sharing, generator)[None]
+    labeler(points, generator)
+    with _ElementCounter() as counter:
+        labeler(points, generator)
+    seconds = counter.elements * _ELEMENT / sharing + problem.domain.size * _INPUT_VALUE
+    if simulator.scheme != "exact" and (program := program_of(problem)):
+        functions = sum(bool(re.search(r"exp|log|sin|cos|power", line)) for line in program.per_step)
+        step = (len(program.per_step) + 10) * _FUSED_LINE + functions * _FUSED_FUNCTION
+        padded = -(-labeler.rule.paths // LANES) * LANES
+        seconds += padded * simulator.steps * (1.5 if simulator.scheme == "richardson" else 1) * step
+    return seconds
+
+
+def network_seconds(settings: Settings, inputs: int) -> float:
+    """Per step: the forward and backward passes and the optimizer."""
+    wide, features = width(settings, inputs), feature_count(settings, inputs)
+    levels, blocks = len(depths(settings)), sum(depths(settings))
+    maps = [(levels, features), (blocks - levels, wide)]
+    weights = sum(count * wide * fan_in for count, fan_in in maps)
+    flop = _FLOP[settings.precision] * (1 - settings.polish) + _FLOP["fp32"] * settings.polish
+    per_point = (6 * weights - 2 * levels * features * wide) * flop + blocks * wide * _HIDDEN_VALUE[settings.norm]
+    preconditioning = sum(count * wide * fan_in * (wide + fan_in) for count, fan_in in maps)
+    optimizer = {"soap": 7 * _FLOP["fp32"], "muon": 15 * _FLOP["bf16"]}.get(settings.optimizer, 0) * preconditioning
+    calls = _STEP_CALLS * (1.5 if settings.optimizer == "soap" else 1) + blocks * _BLOCK_CALLS[settings.precision]
+    return calls + settings.batch_size * per_point + optimizer

@@ -1,0 +1,22 @@
+"""The Euler-Maruyama scheme, in plain torch."""
+
+from torch import Tensor
+
+from .domain import Inputs
+from .problem import Problem
+
+
+def euler_step(problem: Problem, state: Tensor, p: Inputs, interval: Tensor, increment: Tensor) -> Tensor:
+    """One step of length `interval` (..., 1), with the Brownian increment (..., m)."""
+    shock = (problem.diffusion(state, p) * increment[..., None, :]).sum(-1)
+    return (state + problem.drift(state, p) * interval + shock).to(state.dtype)
+
+
+def euler_maruyama(problem: Problem, p: Inputs, noise: Tensor) -> Tensor:
+    """State at time p["t"], from standard normals (..., steps, m). Its mean is biased by O(1/steps)."""
+    interval = p["t"][..., None] / noise.shape[-2]
+    deviation = interval.sqrt()
+    state = problem.initial_state(p) + 0 * noise[..., 0, :1]
+    for normals in noise.unbind(-2):
+        state = euler_step(problem, state, p, interval, deviation * normals)
+    return state

@@ -1,0 +1,57 @@
+"""The paper's error measure, and a solver's full assessment."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .bias import estimate_bias
+from .model import Model
+from .reference import Progress, Reference, reference
+from .simulator import Simulator
+from .solver import Solver
+
+
+def relative_errors(predicted: Tensor, true: Tensor) -> Tensor:
+    """Their mean is the L1 error."""
+    return (predicted.double() - true).abs() / (1 + true.abs())
+
+
+@torch.no_grad()
+def errors_on(model: Model, truth: Reference) -> Tensor:
+    pieces = truth.points.to(model.center.device).split(4096)
+    return relative_errors(torch.cat([model(piece) for piece in pieces]).cpu(), truth.values)
+
+
+def l1_error(model: Model, truth: Reference) -> float:
+    return errors_on(model, truth).mean().item()
+
+
+@dataclass(frozen=True)
+class Assessment:
+    l1_error: float
+    """On test points."""
+    max_error: float
+    points: int
+    validation_l1_error: float
+    """What a leaderboard shows."""
+    reference_noise: float
+    time_step_bias: float | None
+    """None where the scheme with twice the steps is not finite."""
+    time_step_bias_resolution: float
+
+
+def assess(solver: Solver, progress: Progress | None = None) -> Assessment:
+    test, settings = reference(solver.problem, "test", progress), solver.model.settings
+    errors = errors_on(solver.model, test)
+    bias = estimate_bias(Simulator(solver.problem.build(), settings.scheme, settings.euler_steps))
+    return Assessment(
+        l1_error=errors.mean().item(),
+        max_error=errors.max().item(),
+        points=len(errors),
+        validation_l1_error=l1_error(solver.model, reference(solver.problem, "validation", progress)),
+        reference_noise=test.noise,
+        time_step_bias=bias.size if math.isfinite(bias.size) else None,
+        time_step_bias_resolution=bias.resolution,
+    )

@@ -1,0 +1,51 @@
+"""Atomic files, format versions and the cache folder."""
+
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+from .errors import InputError
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """Readers see the old file or the whole new one, also after a power cut or a full disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_atomically(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from None
+
+
+def read_versioned(path: Path, version: int) -> dict[str, Any]:
+    """A stored JSON document without its `format` key, which must be `version`."""
+    document: dict[str, Any] = read_json(path)
+    found = document.pop("format", None) if isinstance(document, dict) else None
+    if found != version:
+        raise InputError(f"{path} has format {found}, but this version reads format {version}. Upgrade tuner.")
+    return document
+
+
+def cache_folder() -> Path:
+    """Holds Monte Carlo references and compiled simulators. It is safe to delete."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tuner"
+    return Path(os.environ.get("TUNER_CACHE") or default)

@@ -1,0 +1,62 @@
+"""What this machine offers, and the process settings that training wants."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+
+from .network import width
+from .settings import Settings
+
+# Hidden values in a layer that keep one more thread busy.
+_WORK_PER_THREAD = 2**17
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What the pilot needs to know of the device that will train, which may be on another machine."""
+
+    cuda: bool
+    bf16: bool
+
+    @classmethod
+    def of(cls, device: torch.device) -> "Hardware":
+        if device.type == "cuda":
+            return cls(True, torch.cuda.is_bf16_supported(including_emulation=False))
+        return cls(False, torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Stops glibc from handing each large tensor back to the kernel, to fault it in again a step later."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 32 << 20)
+        libc.mallopt(trim_threshold, 1 << 30)
+
+
+def split_threads(threads: int, settings: Settings, inputs: int, device: torch.device) -> tuple[int, int]:
+    """Threads for the network and for labels. A small step gains more from overlap than from splitting each call."""
+    useful = max(1, settings.batch_size * width(settings, inputs) // _WORK_PER_THREAD)
+    if device.type != "cpu" or useful >= threads:
+        return threads, 0
+    return useful, min(threads - useful, 4 * useful)
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,60 @@
+"""The Multilevel network of the paper's Definition 1, and its feed-forward baseline."""
+
+import torch
+from torch import Tensor, nn
+
+from .settings import Settings
+
+_ACTIVATIONS = {"silu": nn.functional.silu, "gelu": nn.functional.gelu, "relu": torch.relu, "tanh": torch.tanh}
+
+
+class Level(nn.Module):
+    """An input map, then `blocks` times norm, activation and linear map. The last map is to one number."""
+
+    def __init__(self, features: int, width: int, blocks: int, settings: Settings) -> None:
+        super().__init__()
+        self.activation = _ACTIVATIONS[settings.activation]
+        self.maps = nn.ModuleList(nn.Linear(width if i else features, width, settings.bias) for i in range(blocks))
+        self.output = nn.Linear(width, 1)
+        norm = {"batch": lambda: nn.BatchNorm1d(width, eps=1e-8), "layer": lambda: nn.LayerNorm(width)}
+        self.norms = nn.ModuleList(norm[settings.norm]() for _ in range(blocks) if settings.norm != "none")
+
+    def forward(self, features: Tensor, above: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """The level's output and its hidden states Φ^1, Φ^2, ...; `above` holds those of the next level."""
+        norms, states, signal = list(self.norms), [], features
+        for block, linear in enumerate(self.maps):
+            signal = linear(signal)
+            if block:
+                states.append(signal)
+                if above:
+                    signal = signal + above[2 * block - 1]
+            signal = self.activation(norms[block](signal) if norms else signal)
+        # bf16 has three digits, too few for the answer itself.
+        with torch.autocast(features.device.type, enabled=False):
+            return self.output(signal.to(self.output.weight.dtype)), states
+
+
+class Network(nn.Module):
+    """Maps (batch, features) to (batch,). torch's default initialisation is the paper's U(±1/√fan-in)."""
+
+    def __init__(self, inputs: int, features: int, settings: Settings) -> None:
+        super().__init__()
+        self.residual = settings.residual
+        self.levels = nn.ModuleList(Level(features, width(settings, inputs), n, settings) for n in depths(settings))
+
+    def forward(self, features: Tensor) -> Tensor:
+        outputs: list[Tensor] = []
+        above: list[Tensor] = []
+        for level in reversed(list(self.levels)):
+            output, above = level(features, above if self.residual else [])
+            outputs.append(output)
+        return sum(outputs[1:], outputs[0]).squeeze(-1)
+
+
+def width(settings: Settings, inputs: int) -> int:
+    return max(1, round(settings.factor * inputs))
+
+
+def depths(settings: Settings) -> list[int]:
+    """Blocks in each level."""
+    return [2**settings.levels] if settings.architecture == "feedforward" else [2**n for n in range(settings.levels)]

@@ -1,0 +1,133 @@
+"""Replaces each `auto` setting by a choice. The same problem and hardware always get the same one."""
+
+import math
+import shutil
+from dataclasses import dataclass, replace
+from functools import cache
+
+import torch
+
+from .bias import choose_simulator
+from .cost import label_seconds, network_seconds
+from .errors import InputError
+from .exact import exact_sampler
+from .hardware import Hardware, using_threads
+from .labels import Labeler
+from .network import width
+from .problem import Problem
+from .rules import node_count
+from .settings import Estimator, Settings
+from .simulator import Simulator
+
+_SETS, _SHARING = 128, 4
+# Label noise below this, relative to 1 + |u|, is not worth paying to remove.
+_QUIET = 2e-4
+_NOISY = 5e-3
+_LARGEST_FRAME = 32
+_COMPILE_REPAID_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Moments:
+    mean: float
+    deviation: float
+    fades_out: bool
+    """u is never negative, and close to zero in part of the domain, as an option's price is."""
+
+
+@cache
+def output_moments(simulator: Simulator) -> Moments:
+    generator = torch.Generator().manual_seed(0)
+    points = simulator.problem.domain.sample(2 * _SETS * _SHARING, generator).view(2 * _SETS, _SHARING, -1)
+    with using_threads(1):
+        values = Labeler(simulator, "sobol", 32, generator.device)(points, generator).double()
+    if not values.isfinite().all():
+        raise InputError(
+            f"{type(simulator.problem).__name__}: some simulated payoffs are not finite. Guard roots, logarithms and "
+            "divisions in drift(), diffusion() and payoff(), or raise euler_steps if the scheme is unstable."
+        )
+    mean = values.mean().item()
+    deviation = max(values.std().item(), 1e-6 * abs(mean), 1e-30)
+    positive = _never_negative(simulator, points, generator)
+    return Moments(mean, deviation, positive and (values < 0.02 * deviation).double().mean().item() > 0.02)
+
+
+def _never_negative(simulator: Simulator, points: torch.Tensor, generator: torch.Generator) -> bool:
+    """Looks at payoffs far into the tails; the extrapolated ones can be negative where these are not."""
+    plain = replace(simulator, scheme="euler") if simulator.scheme == "richardson" else simulator
+    noise = 2 * torch.randn(len(points), 32, simulator.dimension, generator=generator)
+    return not (plain.payoffs(points, noise) < 0).any()
+
+
+@cache
+def label_noise(simulator: Simulator, estimator: Estimator, paths: int) -> float:
+    """The deviation of a label, relative to 1 + |u|."""
+    generator = torch.Generator().manual_seed(0)
+    points = simulator.problem.domain.sample(_SETS * _SHARING, generator).view(_SETS, _SHARING, -1)
+    labeler = Labeler(simulator, estimator, paths, generator.device)
+    first, second = (labeler(points, generator).double() for _ in range(2))
+    variance = ((first - second) / (1 + (first + second).abs() / 2)).square().mean() / 2
+    return variance.nan_to_num(math.inf).sqrt().item()
+
+
+def choose_labels(simulator: Simulator, settings: Settings, network_cost: float) -> tuple[Estimator, int]:
+    """The rule with the least variance times the squared cost of a point, network included."""
+    estimators: list[Estimator] = [settings.estimator]
+    if settings.estimator == "auto":
+        estimators = ["sobol", "antithetic"]
+        if simulator.scheme == "exact":
+            estimators += ["wide", "radial"]
+        if 1 < simulator.dimension <= _LARGEST_FRAME:
+            estimators.append("spherical")
+    scores: dict[tuple[Estimator, int], float] = {}
+    for estimator in estimators:
+        for asked in [settings.paths] if settings.paths else [2**power for power in range(1, 11)]:
+            paths = node_count(estimator, asked, simulator.dimension)
+            if settings.paths and settings.estimator != "auto":
+                return estimator, paths
+            cost = label_seconds(simulator, estimator, paths, settings.noise_sharing)
+            if cost > 3 * network_cost and asked > 32 and not settings.paths:
+                break
+            noise = label_noise(simulator, estimator, paths)
+            scores[estimator, paths] = (noise**2 + _QUIET**2) * (network_cost + cost) ** 2
+            if noise < _QUIET:
+                break
+    return min(scores, key=scores.__getitem__)
+
+
+def resolve(problem: Problem, settings: Settings, hardware: Hardware, seconds: float) -> Settings:
+    """`seconds` is about how long the run will train: a longer one repays a larger network."""
+    if settings.scheme == "exact" and not exact_sampler(problem):
+        raise InputError(f"scheme is exact, but {type(problem).__name__} has no exact sampler. Use auto.")
+    inputs = problem.domain.size
+    with using_threads(1):
+        simulator = choose_simulator(problem, settings.scheme, settings.euler_steps)
+        settings = replace(settings, scheme=simulator.scheme, euler_steps=simulator.steps)
+        if settings.output == "auto":
+            settings = replace(settings, output="softplus" if output_moments(simulator).fades_out else "scaled")
+        settings = _choose_size(settings, inputs, hardware, seconds)
+        if settings.precision == "auto":
+            pays = hardware.bf16 and width(settings, inputs) >= 128
+            settings = replace(settings, precision="tf32" if hardware.cuda else "bf16" if pays else "fp32")
+        if settings.compiler == "auto":
+            repaid = hardware.cuda and seconds > _COMPILE_REPAID_SECONDS and shutil.which("cc")
+            settings = replace(settings, compiler="inductor" if repaid else "eager")
+        estimator, paths = choose_labels(simulator, settings, network_seconds(settings, inputs) / settings.batch_size)
+        # Noisy labels call for a lower rate, and for fewer weights with which to fit the noise.
+        noisy = label_noise(simulator, estimator, paths) > _NOISY
+    if settings.features == "auto":
+        settings = replace(settings, features="inputs" if noisy else "squares")
+    rate = settings.learning_rate or (3e-3 if noisy else 1e-2)
+    return replace(settings, estimator=estimator, paths=paths, learning_rate=rate)
+
+
+def _choose_size(settings: Settings, inputs: int, hardware: Hardware, seconds: float) -> Settings:
+    wide, batch_size = (128, 2**14) if hardware.cuda else (64, 1024) if seconds > 100 else (48, 1024)
+    return replace(settings, factor=settings.factor or round(wide / inputs, 6), batch_size=settings.batch_size or batch_size)
+
+
+def step_seconds(problem: Problem, settings: Settings) -> float:
+    """Nominal seconds per step, for resolved settings."""
+    simulator = Simulator(problem, settings.scheme, settings.euler_steps)
+    labels = label_seconds(simulator, settings.estimator, settings.paths, settings.noise_sharing)
+    return network_seconds(settings, problem.domain.size) + settings.batch_size * labels

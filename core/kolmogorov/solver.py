@@ -1,0 +1,186 @@
+"""A trained solver as a function: values and Greeks in the user's units, inside the trained ranges."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .archive import pack, unpack
+from .catalog import ProblemSpec
+from .domain import Domain
+from .errors import InputError, suggest
+from .model import Model
+from .settings import Settings
+
+SOLVER_FILE = "solver.safetensors"
+_PIECE = {"cpu": 2048, "cuda": 2**18}
+
+
+class Solver:
+    """Call it with the inputs by name, which broadcast against each other, or with one DataFrame.
+
+    Tensors give a differentiable tensor, a DataFrame gives a Series, and the rest an array or a float.
+    """
+
+    def __init__(self, model: Model, domain: Domain, problem: ProblemSpec, extrapolate: bool = False) -> None:
+        self.model, self.domain, self.problem, self.extrapolate = model, domain, problem, extrapolate
+        # A bound such as 0.1 must still be inside after rounding to float32.
+        slack = 2e-7 * np.maximum(abs(domain.low), abs(domain.high))
+        self.low, self.high = torch.tensor(np.stack([domain.low - slack, domain.high + slack]))
+
+    def __call__(self, table: Any = None, /, **inputs: Any) -> Any:
+        points, restore = self._gather(table, inputs)
+        return restore(self.values(points))
+
+    def greeks(self, table: Any = None, /, **inputs: Any) -> dict[str, Any]:
+        """`u`, and `du_d<column>` for each column."""
+        points, restore = self._gather(table, inputs)
+        values, slopes = self.values_and_slopes(points)
+        names = [f"du_d{column}" for column in self.domain.columns]
+        return {"u": restore(values), **{name: restore(slope) for name, slope in zip(names, slopes.T, strict=True)}}
+
+    def second_derivative(self, first: str, second: str, table: Any = None, /, **inputs: Any) -> Any:
+        """With respect to two columns: ("x", "x") is an option's gamma."""
+        for name in (first, second):
+            if name not in self.domain.columns:
+                raise InputError(f"The solver has no column {name!r}. {suggest(name, self.domain.columns)}")
+        points, restore = self._gather(table, inputs)
+        self.check(points)
+        i, j = self.domain.columns.index(first), self.domain.columns.index(second)
+        results = []
+        with torch.enable_grad():
+            for piece in self._pieces(points.detach()):
+                (slopes,) = torch.autograd.grad(self.model(piece.requires_grad_()).sum(), piece, create_graph=True)
+                results.append(torch.autograd.grad(slopes[:, i].sum(), piece)[0][:, j])
+        return restore(torch.cat(results))
+
+    def values(self, points: Tensor) -> Tensor:
+        """(rows,) for a matrix (rows, columns), in the order of `domain.columns`."""
+        self.check(points)
+        return torch.cat([self.model(piece) for piece in self._pieces(points)])
+
+    def values_and_slopes(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        self.check(points)
+        values, slopes = [], []
+        with torch.enable_grad():
+            for piece in self._pieces(points.detach()):
+                value = self.model(piece.requires_grad_())
+                slopes.append(torch.autograd.grad(value.sum(), piece)[0])
+                values.append(value.detach())
+        return torch.cat(values), torch.cat(slopes)
+
+    def check(self, points: Tensor, place: Callable[[int], str] = "row {}".format) -> None:
+        """Refuses the first value that is outside its trained range, or not a number."""
+        if not len(points):
+            return
+        points, low, high = points.detach(), self.low.to(points.device), self.high.to(points.device)
+        if self.extrapolate:
+            low, high = torch.full_like(low, -1e38), torch.full_like(high, 1e38)
+        if ((points.amin(0) >= low) & (points.amax(0) <= high)).all():
+            return
+        row, column = (~((points >= low) & (points <= high))).nonzero()[0].tolist()
+        raise InputError(
+            f"{place(row)}, column {self.domain.columns[column]}: {points[row, column]:.8g} is outside the trained "
+            f"range [{self.domain.low[column]:g}, {self.domain.high[column]:g}]. Train on a range that holds it."
+        )
+
+    def to(self, device: torch.device | str) -> "Solver":
+        self.model.to(device)
+        return self
+
+    def to_bytes(self) -> bytes:
+        header = {
+            "problem": asdict(self.problem),
+            "inputs": self.domain.to_json(),
+            "settings": asdict(self.model.settings),
+        }
+        return pack(self.model.state_dict(), header)
+
+    @classmethod
+    def from_bytes(cls, content: bytes, place: object, extrapolate: bool = False) -> "Solver":
+        """Runs no stored code: the problem's source is only built for scoring."""
+        weights, header = unpack(content, place)
+        domain = Domain.from_json(header["inputs"])
+        with torch.random.fork_rng(devices=[]):
+            model = Model(domain, Settings(**header["settings"]))
+        model.load_state_dict(weights)
+        return cls(model.requires_grad_(False).eval(), domain, ProblemSpec(**header["problem"]), extrapolate)
+
+    def _pieces(self, points: Tensor) -> Iterable[Tensor]:
+        like = self.model.center
+        return (piece.to(like) for piece in points.split(_PIECE[like.device.type]))
+
+    def _gather(self, table: Any, inputs: dict[str, Any]) -> tuple[Tensor, Callable[[Tensor], Any]]:
+        """The matrix of points, and the function that gives a result the caller's type and shape."""
+        if table is not None:
+            if inputs or not hasattr(table, "columns"):
+                raise InputError(f"Pass one DataFrame, or else these inputs by name: {', '.join(self.domain.boxes)}.")
+            columns = table.iloc[:, find_columns(table.columns, self.domain.columns)]
+            points = _numbers("The table", columns.to_numpy(na_value=np.nan))
+            return points, lambda result: table._constructor_sliced(result.cpu().numpy(), table.index, name="u")
+        for name in inputs.keys() - self.domain.boxes.keys():
+            raise InputError(f"The solver has no input {name!r}. {suggest(name, self.domain.boxes)}")
+        tensors = [value for value in inputs.values() if isinstance(value, Tensor)]
+        device = tensors[0].device if tensors else torch.device("cpu")
+        parts = []
+        for name, box in self.domain.boxes.items():
+            if name not in inputs and not np.array_equal(*box.bounds()):
+                raise InputError(f"The input {name} is missing. The solver takes {', '.join(self.domain.boxes)}.")
+            value = _numbers(name, inputs.get(name, box.low)).to(device)
+            value = value.expand(box.shape) if value.dim() == 0 else value
+            lead = value.dim() - len(box.shape)
+            if lead < 0 or value.shape[lead:] != box.shape:
+                raise InputError(f"{name} has shape {tuple(value.shape)}, but it must end in {box.shape}.")
+            parts.append(value.reshape(*value.shape[:lead], int(np.prod(box.shape))))
+        try:
+            shape = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
+        except ValueError:
+            shapes = ", ".join(f"{name} {tuple(np.shape(value))}" for name, value in inputs.items())
+            raise InputError(f"The inputs do not broadcast against each other: {shapes}.") from None
+        points = torch.cat([part.expand(*shape, part.shape[-1]) for part in parts], -1).view(-1, self.domain.size)
+
+        def restore(result: Tensor) -> Any:
+            result = result.reshape(shape).to(device)
+            return result if tensors else result.numpy() if shape else result.item()
+
+        return points, restore
+
+
+def _numbers(name: str, value: Any) -> Tensor:
+    try:
+        return value.float() if isinstance(value, Tensor) else torch.from_numpy(np.array(value, np.float32))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name} must hold numbers: {error}.") from None
+
+
+def find_columns(header: Iterable[object], wanted: Iterable[str]) -> list[int]:
+    """The position of each wanted column, whatever its letter case and the spaces around it."""
+    positions: dict[str, list[int]] = {}
+    for position, name in enumerate(header):
+        positions.setdefault(str(name).strip().lower(), []).append(position)
+    wanted = list(wanted)
+    if missing := [name for name in wanted if name.lower() not in positions]:
+        listed = ", ".join(missing[:8]) + (f" and {len(missing) - 8} more" if len(missing) > 8 else "")
+        raise InputError(f"The header has no column {listed}. Add or rename it.")
+    for name in wanted:
+        if len(positions[name.lower()]) > 1:
+            raise InputError(f"The header has the column {name} twice. Remove one.")
+    return [positions[name.lower()][0] for name in wanted]
+
+
+def load_solver(path: str | os.PathLike[str], extrapolate: bool = False) -> Solver:
+    """From a folder of `tuner train`, a search folder (its winner) or a downloaded MLflow model.
+
+    With `extrapolate`, points outside the trained ranges are not refused.
+    """
+    folder = Path(path).expanduser()
+    for file in (folder, folder / SOLVER_FILE, folder / "data" / SOLVER_FILE):
+        if file.is_file():
+            return Solver.from_bytes(file.read_bytes(), file, extrapolate)
+    cause = f"holds no {SOLVER_FILE}" if folder.is_dir() else "does not exist"
+    raise InputError(f"{folder} {cause}. Give the folder of `tuner train`, or of a search in which a trial has ended.")
