@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from baseline import Baseline
 
+from baseline import Baseline
 from kolmogorov.catalog import ProblemSpec
 from kolmogorov.euler import euler_maruyama
 from kolmogorov.evaluation import l1_error
@@ -145,7 +145,9 @@ def accuracy():
             torch.cuda.synchronize()
         truth = reference(spec, "test")
         ours, plain = l1_error(trainer.snapshot(), truth), l1_error(baseline.model.eval(), truth)
-        print(f"| {name} | {paper.l1_error} | {plain:.2g} | {ours:.2g} | {trainer.step} | {truth.noise:.1g} |", flush=True)
+        print(
+            f"| {name} | {paper.l1_error} | {plain:.2g} | {ours:.2g} | {trainer.step} | {truth.noise:.1g} |", flush=True
+        )
         if not ours <= paper.l1_error:
             failures.append(name)
 

@@ -53,7 +53,9 @@ class Batches:
         points = self.domain.sample(sets * self.sharing, self.generator)
         labels = self.labeler(points.view(sets, self.sharing, -1), self.generator).flatten()
         # Neighbours share their noise, so they are dealt to different batches.
-        points, labels = (t[:count].unflatten(0, (self.size, -1)).transpose(0, 1).contiguous() for t in (points, labels))
+        points, labels = (
+            t[:count].unflatten(0, (self.size, -1)).transpose(0, 1).contiguous() for t in (points, labels)
+        )
         return self.model.encode(points), labels
 
 

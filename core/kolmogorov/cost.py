@@ -19,7 +19,7 @@ from .network import depths, width
 from .settings import Estimator, Settings
 from .simulator import Simulator
 
-_ELEMENT = 0.25e-9
+_ELEMENT = 0.3e-9
 _FUSED_LINE, _FUSED_FUNCTION = 0.008e-9, 4e-9
 _FLOP = {"fp32": 1 / 100e9, "tf32": 1 / 100e9, "bf16": 1 / 330e9}
 _BLOCK_CALLS = {"fp32": 50e-6, "tf32": 50e-6, "bf16": 110e-6}

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from .bias import estimate_bias
 from .model import Model
-from .reference import Progress, Reference, reference
+from .recipes import paper_error
+from .reference import Reference
 from .simulator import Simulator
 from .solver import Solver
 
@@ -28,6 +29,11 @@ def l1_error(model: Model, truth: Reference) -> float:
     return errors_on(model, truth).mean().item()
 
 
+def has_diverged(loss: float, error: float, truth: Reference) -> bool:
+    """Not finite, or wrong by a thousand times the solution's own size."""
+    return not (math.isfinite(loss) and error < 1e3 * (1 + truth.values.abs().max().item()))
+
+
 @dataclass(frozen=True)
 class Assessment:
     l1_error: float
@@ -40,18 +46,19 @@ class Assessment:
     time_step_bias: float | None
     """None where the scheme with twice the steps is not finite."""
     time_step_bias_resolution: float
+    paper_l1_error: float | None
 
 
-def assess(solver: Solver, progress: Progress | None = None) -> Assessment:
-    test, settings = reference(solver.problem, "test", progress), solver.model.settings
-    errors = errors_on(solver.model, test)
+def assess(solver: Solver, validation: Reference, test: Reference) -> Assessment:
+    errors, settings = errors_on(solver.model, test), solver.model.settings
     bias = estimate_bias(Simulator(solver.problem.build(), settings.scheme, settings.euler_steps))
     return Assessment(
         l1_error=errors.mean().item(),
         max_error=errors.max().item(),
         points=len(errors),
-        validation_l1_error=l1_error(solver.model, reference(solver.problem, "validation", progress)),
+        validation_l1_error=l1_error(solver.model, validation),
         reference_noise=test.noise,
         time_step_bias=bias.size if math.isfinite(bias.size) else None,
         time_step_bias_resolution=bias.resolution,
+        paper_l1_error=paper_error(solver.problem),
     )

@@ -16,8 +16,8 @@ from .settings import Settings
 _WORK_PER_THREAD = 2**17
 
 
-def default_device() -> torch.device:
-    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+def default_device(gpu: bool = True) -> torch.device:
+    return torch.device("cuda", 0) if gpu and torch.cuda.is_available() else torch.device("cpu")
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from .cost import label_seconds, network_seconds
 from .errors import InputError
 from .exact import exact_sampler
 from .hardware import Hardware, using_threads
+from .kernels import LANES
 from .labels import Labeler
 from .network import width
 from .problem import Problem
@@ -22,7 +23,11 @@ from .simulator import Simulator
 _SETS, _SHARING = 128, 4
 # Label noise below this, relative to 1 + |u|, is not worth paying to remove.
 _QUIET = 2e-4
-_NOISY = 5e-3
+_NOISY = 0.6
+_FEW_INPUTS = 32
+_LONG_SECONDS = 100
+# Below this width the casts cost more than bf16's faster products save.
+_BF16_WIDTH = 64
 _LARGEST_FRAME = 32
 _COMPILE_REPAID_SECONDS = 300
 
@@ -71,7 +76,9 @@ def label_noise(simulator: Simulator, estimator: Estimator, paths: int) -> float
 
 
 def choose_labels(simulator: Simulator, settings: Settings, network_cost: float) -> tuple[Estimator, int]:
-    """The rule with the least variance times the squared cost of a point, network included."""
+    """The rule with the least variance times the cost of a point, among those no dearer than the network."""
+    if settings.paths and settings.estimator != "auto":
+        return settings.estimator, node_count(settings.estimator, settings.paths, simulator.dimension)
     estimators: list[Estimator] = [settings.estimator]
     if settings.estimator == "auto":
         estimators = ["sobol", "antithetic"]
@@ -81,15 +88,14 @@ def choose_labels(simulator: Simulator, settings: Settings, network_cost: float)
             estimators.append("spherical")
     scores: dict[tuple[Estimator, int], float] = {}
     for estimator in estimators:
-        for asked in [settings.paths] if settings.paths else [2**power for power in range(1, 11)]:
+        for asked in [settings.paths] if settings.paths else [2**power for power in range(2, 11)]:
             paths = node_count(estimator, asked, simulator.dimension)
-            if settings.paths and settings.estimator != "auto":
-                return estimator, paths
             cost = label_seconds(simulator, estimator, paths, settings.noise_sharing)
-            if cost > 3 * network_cost and asked > 32 and not settings.paths:
+            if cost > network_cost and asked > LANES and not settings.paths:
                 break
             noise = label_noise(simulator, estimator, paths)
-            scores[estimator, paths] = (noise**2 + _QUIET**2) * (network_cost + cost) ** 2
+            slowdown = max(1, cost / network_cost)
+            scores[estimator, paths] = (noise**2 + _QUIET**2) * (network_cost + cost) * slowdown**2
             if noise < _QUIET:
                 break
     return min(scores, key=scores.__getitem__)
@@ -107,14 +113,14 @@ def resolve(problem: Problem, settings: Settings, hardware: Hardware, seconds: f
             settings = replace(settings, output="softplus" if output_moments(simulator).fades_out else "scaled")
         settings = _choose_size(settings, inputs, hardware, seconds)
         if settings.precision == "auto":
-            pays = hardware.bf16 and width(settings, inputs) >= 128
+            pays = hardware.bf16 and width(settings, inputs) >= _BF16_WIDTH
             settings = replace(settings, precision="tf32" if hardware.cuda else "bf16" if pays else "fp32")
         if settings.compiler == "auto":
             repaid = hardware.cuda and seconds > _COMPILE_REPAID_SECONDS and shutil.which("cc")
             settings = replace(settings, compiler="inductor" if repaid else "eager")
         estimator, paths = choose_labels(simulator, settings, network_seconds(settings, inputs) / settings.batch_size)
-        # Noisy labels call for a lower rate, and for fewer weights with which to fit the noise.
-        noisy = label_noise(simulator, estimator, paths) > _NOISY
+        # Many inputs with noisy labels call for a lower rate, and for fewer weights with which to fit the noise.
+        noisy = label_noise(simulator, estimator, paths) * inputs > _NOISY
     if settings.features == "auto":
         settings = replace(settings, features="inputs" if noisy else "squares")
     rate = settings.learning_rate or (3e-3 if noisy else 1e-2)
@@ -122,8 +128,20 @@ def resolve(problem: Problem, settings: Settings, hardware: Hardware, seconds: f
 
 
 def _choose_size(settings: Settings, inputs: int, hardware: Hardware, seconds: float) -> Settings:
-    wide, batch_size = (128, 2**14) if hardware.cuda else (64, 1024) if seconds > 100 else (48, 1024)
-    return replace(settings, factor=settings.factor or round(wide / inputs, 6), batch_size=settings.batch_size or batch_size)
+    """Few inputs leave time for depth. With many, the input maps are most of the work."""
+    few = inputs <= _FEW_INPUTS
+    if hardware.cuda:
+        wide, batch_size = 128, 2**13
+    elif seconds > _LONG_SECONDS:
+        wide, batch_size = 64, 1024 if few else 2048
+    else:
+        wide, batch_size = 48, 512 if few else 1024
+    return replace(
+        settings,
+        levels=settings.levels or (3 if few else 2),
+        factor=settings.factor or round(wide / inputs, 6),
+        batch_size=settings.batch_size or batch_size,
+    )
 
 
 def step_seconds(problem: Problem, settings: Settings) -> float:

@@ -117,7 +117,9 @@ class _Calls:
         own = value.shape[len(batch) :]
         fits = len(own) == len(shape) - 3 and all(want in (got, None) for got, want in zip(own, shape[3:], strict=True))
         if method in ("drift", "diffusion"):
-            fits &= not batch or (len(batch) == 3 and all(n in (1, want) for n, want in zip(batch, shape, strict=False)))
+            fits &= not batch or (
+                len(batch) == 3 and all(n in (1, want) for n, want in zip(batch, shape, strict=False))
+            )
         else:
             fits &= batch == shape[:3]
         if not fits:

@@ -1,14 +1,19 @@
 """The two recipes, and what the paper reports for its four problems."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from .settings import Settings
+
+if TYPE_CHECKING:
+    from .catalog import ProblemSpec
 
 RECIPES = ("fast", "paper")
 
 
 @dataclass(frozen=True)
 class Published:
+    dim: int
     factor: int
     batch_size: int
     learning_rate: float
@@ -20,10 +25,10 @@ class Published:
 
 
 TABLE_5 = {
-    "black_scholes": Published(5, 2**16, 1e-2, 0.25, 22_000, 0.0011, 2_594),
-    "basket_put": Published(5, 2**17, 1e-3, 0.4, 28_000, 0.0039, 6_024),
-    "heat_paraboloid": Published(4, 2**17, 1e-3, 0.4, 30_000, 0.0055, 14_279),
-    "heat_gaussian": Published(4, 2**17, 1e-3, 0.4, 30_000, 0.0019, 15_484),
+    "black_scholes": Published(1, 5, 2**16, 1e-2, 0.25, 22_000, 0.0011, 2_594),
+    "basket_put": Published(3, 5, 2**17, 1e-3, 0.4, 28_000, 0.0039, 6_024),
+    "heat_paraboloid": Published(10, 4, 2**17, 1e-3, 0.4, 30_000, 0.0055, 14_279),
+    "heat_gaussian": Published(150, 4, 2**17, 1e-3, 0.4, 30_000, 0.0019, 15_484),
 }
 
 FAST = Settings()
@@ -54,6 +59,12 @@ _PAPER = Settings(
 def published(problem: str) -> Published:
     """The problem's column of Table 5. Other problems take the paraboloid's."""
     return TABLE_5.get(problem, TABLE_5["heat_paraboloid"])
+
+
+def paper_error(problem: "ProblemSpec") -> float | None:
+    """The published error, where the problem is the paper's own."""
+    column = None if problem.file or problem.ranges else TABLE_5.get(problem.name)
+    return column.l1_error if column and problem.dim in (None, column.dim) else None
 
 
 def recipe(name: str, problem: str) -> Settings:

@@ -19,7 +19,7 @@ class Settings:
     """The defaults are the `fast` recipe."""
 
     architecture: Literal["multilevel", "feedforward"] = setting("multilevel", "Definition 1, or its baseline")
-    levels: int = setting(2, "L; level l has 2^l blocks, and the feed-forward network 2^L", 1, 7)
+    levels: int = setting(0, "L; level l has 2^l blocks, and the feed-forward network 2^L", 1, 7, auto=True)
     factor: float = setting(0, "q; the width is q times the number of inputs", 0.001, 1024, auto=True)
     residual: bool = setting(True, "χ; feeds each level from the one above")
     norm: Literal["none", "batch", "layer"] = setting("none", "the norm layer in each block")

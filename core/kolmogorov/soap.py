@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 _SECOND_MOMENT = 0.99
 _EPSILON = 1e-14
-# A refresh costs as much as tens of steps on a GPU, and a few on a CPU.
-_REFRESH = {"cpu": 40, "cuda": 400}
+# Steps between refreshes of the bases. A GPU's QR is slow beside its steps.
+_REFRESH = {"cpu": 40, "cuda": 100}
 
 
 class _Stack:

@@ -97,6 +97,7 @@ class Solver:
         header = {
             "problem": asdict(self.problem),
             "inputs": self.domain.to_json(),
+            "columns": self.domain.columns,
             "settings": asdict(self.model.settings),
         }
         return pack(self.model.state_dict(), header)

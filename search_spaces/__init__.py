@@ -1,0 +1,1 @@
+"""The shipped search spaces, installed as `kolmogorov_tuner.search_spaces`."""

@@ -1,0 +1,188 @@
+"""Starts a private Ray or joins a cluster, and checks that trials can run there."""
+
+import logging
+import math
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kolmogorov.errors import InputError, WorkError
+from kolmogorov.hardware import Hardware, default_device
+
+from .console import say
+from .options import Resources
+from .storage import MARKER, Storage
+
+REAL_HOME = "TUNER_REAL_HOME"
+
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "RAY_worker_niceness": "0",  # Ray's default lets any other process starve the trials.
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # The search folder is the record, not Tune's snapshot.
+    "TUNE_MAX_PENDING_TRIALS_PG": "10000",
+}
+
+
+@contextmanager
+def environment(changes: dict[str, str | None]) -> Iterator[None]:
+    def apply(values: dict[str, str | None]) -> None:
+        for name, value in values.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+    before = {name: os.environ.get(name) for name in changes}
+    apply(changes)
+    try:
+        yield
+    finally:
+        apply(before)
+
+
+@contextmanager
+def ray_session() -> Iterator[None]:
+    address = os.environ.get("RAY_ADDRESS")
+    settings: dict[str, str | None] = {**_QUIET}
+    if not address:
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # Ray reads it once per process.
+        settings |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    with environment(settings), tempfile.TemporaryDirectory(prefix="tuner-home-") as home:
+        import ray
+
+        if ray.is_initialized():
+            raise InputError("Ray is already running in this process. Call ray.shutdown(), or set RAY_ADDRESS.")
+        quiet: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+        try:
+            if address:
+                try:
+                    ray.init(address, **quiet)
+                except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+                    raise WorkError(f"Cannot join the Ray cluster at RAY_ADDRESS={address}: {error}") from None
+            else:
+                # Ray asks the cloud metadata addresses where it runs, unless the home folder has this file.
+                Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+                private = {"HOME": home, REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
+                with environment({**private, "MLFLOW_TRACKING_URI": None}):
+                    ray.init("local", include_dashboard=False, object_store_memory=2**28, **quiet)
+            yield
+        finally:
+            ray.shutdown()
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What one trial reserves: `ranks` processes, each with the resources in `bundle`."""
+
+    bundle: dict[str, float]
+    ranks: int
+    limit: int | None
+    can_grow: bool
+
+    def slots(self) -> int:
+        """How many trials fit on the nodes that are up."""
+        fitting = sum(_copies(self.bundle, node["Resources"]) for node in _nodes()) // self.ranks
+        return min(fitting, self.limit or fitting)
+
+
+def place(resources: Resources) -> Placement:
+    """Refuses a trial that fits neither the nodes that are up nor those that the cluster can add."""
+    present = [node["Resources"] for node in _nodes()]
+    possible = _launchable_nodes()
+    gpus = resources.gpus_per_trial
+    if gpus is None:
+        gpus = float(any(node.get("GPU") for node in present + possible))
+    wanted = {"CPU": resources.cpus_per_trial, "GPU": min(gpus, 1), "memory": resources.memory_per_trial}
+    bundle = {name: amount for name, amount in wanted.items() if amount}
+    ranks = max(1, int(gpus))
+    can_grow = resources.wait_for_nodes or any(_copies(bundle, node) for node in possible)
+    placement = Placement(bundle, ranks, resources.max_concurrent, can_grow)
+    if placement.slots() or can_grow:
+        return placement
+    most = {name: max(node.get(name, 0) for node in present) for name in wanted}
+    total = sum(node.get("GPU", 0) for node in present)
+    if gpus > total:
+        shortage = f"gpus_per_trial asks for {gpus:g} GPUs, but there are {total:g}"
+    elif bundle.get("memory", 0) > most["memory"]:
+        asked, offered = bundle["memory"] / 1e9, most["memory"] / 1e9
+        shortage = f"memory_per_trial asks for {asked:g} GB, but the largest node offers {offered:.1f} GB"
+    elif bundle["CPU"] > most["CPU"]:
+        shortage = f"cpus_per_trial asks for {bundle['CPU']:g} CPUs, but the largest node has {most['CPU']:g}"
+    else:
+        shortage = f"asks for {ranks} x {bundle} per trial, which the nodes cannot give together"
+    raise InputError(f"resources.{shortage}. Lower it, or add nodes (resources.wait_for_nodes waits for them).")
+
+
+def inspect_workers(placement: Placement, storage: Storage) -> Hardware:
+    """The hardware that trials will get, once each node that can hold one has shown that it reaches the storage."""
+    if not os.environ.get("RAY_ADDRESS"):
+        return Hardware.of(default_device("GPU" in placement.bundle))
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    visit = ray.remote(_visit)
+    nodes = [node for node in _nodes() if _copies(placement.bundle, node["Resources"])]
+    visits = [
+        visit.options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False))
+        for node in nodes
+    ]
+    if not nodes:  # Asking for a trial's resources makes the cluster grow.
+        say(f"Waiting for a node with {placement.bundle}.")
+        visits = [visit.options(num_cpus=placement.bundle["CPU"], num_gpus=placement.bundle.get("GPU", 0))]
+    try:
+        found = ray.get([task.remote(storage.uri, "GPU" in placement.bundle) for task in visits])
+    except ray.exceptions.RayError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise WorkError(f"A node cannot run trials: {cause}. Install this version of tuner on every node.") from None
+    for address, fault, hardware in found:
+        if fault:
+            raise InputError(
+                f"The node {address} cannot reach the checkpoint storage {storage.uri} ({fault}). "
+                "Set search.storage or TUNER_STORAGE to an s3:// URI, or to a path that every node mounts."
+            )
+        if "GPU" in placement.bundle and not hardware.cuda:
+            say(f"Warning: the node {address} declares GPUs, but torch sees none there. Its trials run on the CPU.")
+    return Hardware(all(hardware.cuda for *_, hardware in found), all(hardware.bf16 for *_, hardware in found))
+
+
+def _visit(uri: str, wants_gpu: bool) -> tuple[str, str, Hardware]:
+    import ray
+
+    fault = ""
+    try:
+        storage = Storage(uri)
+        storage.write(MARKER, storage.read(MARKER))
+    except (OSError, InputError) as error:
+        fault = str(error)
+    return ray.util.get_node_ip_address(), fault, Hardware.of(default_device(wants_gpu))
+
+
+def _nodes() -> list[dict[str, Any]]:
+    import ray
+
+    return [node for node in ray.nodes() if node["Alive"]]
+
+
+def _launchable_nodes() -> list[dict[str, float]]:
+    """The node types of Ray's autoscaler, if one runs."""
+    from ray._private.state import state
+
+    config = state.get_cluster_config()
+    return [dict(group.resources) for group in config.node_group_configs if group.max_count] if config else []
+
+
+def _copies(bundle: dict[str, float], node: dict[str, float]) -> int:
+    counts = [math.floor(node.get(name, 0) / amount + 1e-6) for name, amount in bundle.items()]
+    if "GPU" in bundle:  # A fraction cannot span two GPUs.
+        counts.append(int(node.get("GPU", 0)) * math.floor(1 / bundle["GPU"] + 1e-6))
+    return min(counts)

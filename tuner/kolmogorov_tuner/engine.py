@@ -1,0 +1,139 @@
+"""Ray Tune's side of a search: it places the trials, reuses their actors and runs ASHA."""
+
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler
+from ray.tune.search import Searcher
+
+from .cluster import Placement
+from .coordinator import Coordinator
+from .options import SearchOptions
+from .record import Trial
+from .trainable import TrialActor
+
+_RECOUNT_SECONDS = 2.0
+# An autoscaler adds nodes for the trials that wait, so a few are proposed beyond those that fit.
+_GROWTH = 2
+
+
+class Rungs:
+    """Ray's ASHA, keyed by the record's trial ids, so that replaying the record restores its rungs."""
+
+    def __init__(self, options: SearchOptions, earlier: list[Trial]) -> None:
+        self.rungs = options.rungs
+        self.asha = ASHAScheduler(
+            time_attr="report",
+            metric="l1_error",
+            mode="min",
+            max_t=options.reports + 1,
+            grace_period=min(options.first_rung, options.reports),
+            reduction_factor=options.reduction,
+        )
+        for trial in earlier:
+            for number in self.rungs:
+                if number <= len(trial.reports):
+                    self._decide(trial, number)
+
+    def survives(self, trial: Trial) -> bool:
+        number = len(trial.reports)
+        return bool(trial.repeats) or number not in self.rungs or self._decide(trial, number)
+
+    def _decide(self, trial: Trial, number: int) -> bool:
+        stand_in: Any = SimpleNamespace(trial_id=trial.id)
+        controller: Any = None
+        self.asha.on_trial_add(controller, stand_in)
+        result = {"report": number, "l1_error": trial.reports[number - 1].l1_error}
+        return self.asha.on_trial_result(controller, stand_in, result) == TrialScheduler.CONTINUE
+
+
+class _Proposer(Searcher):
+    def __init__(self, coordinator: Coordinator, placement: Placement) -> None:
+        super().__init__()
+        self.coordinator, self.placement = coordinator, placement
+        self.counted_at, self.slots = -_RECOUNT_SECONDS, 0
+
+    def suggest(self, trial_id: str) -> Any:
+        """Proposes only for a free slot, so that each proposal knows all that has ended before it."""
+        coordinator, placement = self.coordinator, self.placement
+        if time.monotonic() > self.counted_at + _RECOUNT_SECONDS:
+            self.counted_at, self.slots = time.monotonic(), placement.slots()
+            if self.slots > coordinator.record.search.slots:
+                coordinator.record.search.slots = self.slots
+                coordinator.record.save()
+        wanted = max(1, self.slots + _GROWTH * placement.can_grow)
+        if len(coordinator.active) >= min(wanted, placement.limit or wanted):
+            return None
+        if task := coordinator.next_task():
+            return {"task": task}
+        return None if coordinator.active else Searcher.FINISHED
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """The coordinator has heard already, from the scheduler."""
+
+    def save(self, checkpoint_path: str) -> None:
+        """All state is in the record."""
+
+
+class _Scheduler(FIFOScheduler):
+    def __init__(self, coordinator: Coordinator) -> None:
+        super().__init__()
+        self.coordinator = coordinator
+        self.rungs = Rungs(coordinator.spec.search, coordinator.record.searched)
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        name, outcome = trial.config["task"].trial, result["outcome"]
+        goes_on = self.coordinator.receive(name, outcome, result["node_ip"], self.rungs.survives)
+        return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
+
+
+class _Events(tune.Callback):
+    def __init__(self, coordinator: Coordinator, each_turn: Callable[[], None]) -> None:
+        self.coordinator, self.each_turn = coordinator, each_turn
+
+    def on_step_begin(self, iteration: int, trials: Any, **info: Any) -> None:
+        self.each_turn()
+
+    def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self.coordinator.started()
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        text = (trial.get_error() or "").__str__().strip()
+        exhausted = "running low on memory" in text
+        detail = "out of memory: Ray ended the worker" if exhausted else f"its worker died: {text[-400:]}"
+        self.coordinator.lost(trial.config["task"].trial, " ".join(detail.split()), exhausted)
+
+
+def run_trials(coordinator: Coordinator, placement: Placement, each_turn: Callable[[], None]) -> None:
+    """Returns when no trial is left. `each_turn` runs at least ten times a second, and may raise to end it all."""
+    with tempfile.TemporaryDirectory(prefix="tuner-", ignore_cleanup_errors=True) as scratch, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            tune.run(
+                TrialActor,
+                name="search",
+                storage_path=scratch,
+                num_samples=-1,
+                search_alg=_Proposer(coordinator, placement),
+                scheduler=_Scheduler(coordinator),
+                callbacks=[_Events(coordinator, each_turn)],
+                resources_per_trial=tune.PlacementGroupFactory([placement.bundle] * placement.ranks),
+                reuse_actors=True,
+                raise_on_failed_trial=False,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+                verbose=0,
+            )
+        except tune.TuneError as error:  # Tune wraps what the scheduler raises.
+            raise _origin(error) from None
+        except ray.exceptions.RayError as error:
+            raise OSError(f"The Ray cluster was lost: {error}") from None
+
+
+def _origin(error: BaseException) -> BaseException:
+    return _origin(error.__context__) if isinstance(error, tune.TuneError) and error.__context__ else error

@@ -1,0 +1,92 @@
+"""Where results go, and the lock that gives a folder one writer."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kolmogorov.errors import InputError
+
+_LOCK = ".lock"
+# `status` holds the lock for an instant, which must not turn a writer away.
+_PATIENCE_SECONDS = 1.0
+
+
+def in_ray_job() -> bool:
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def base_folder() -> Path:
+    """A Ray job's current folder is a temporary copy, so nothing may be left there."""
+    return Path.home() / "tuner" if in_ray_job() else Path.cwd()
+
+
+def lasting(path: str | os.PathLike[str]) -> Path:
+    if "://" in str(path):
+        raise InputError(
+            f"{path} is a URI, but this must be a folder. Checkpoints can go to s3:// with search.storage."
+        )
+    return Path(os.path.abspath(base_folder() / Path(path).expanduser()))
+
+
+def new_folder(name: str) -> Path:
+    stem = base_folder() / "runs" / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    folder, attempt = stem, 1
+    while True:
+        try:
+            folder.mkdir()
+            return folder
+        except FileExistsError:
+            attempt += 1
+            folder = Path(f"{stem}-{attempt}")
+
+
+def contents(folder: Path) -> list[str]:
+    """What a new run would have to write beside."""
+    ours = (_LOCK, ".gitignore")
+    return sorted(path.name for path in folder.iterdir() if path.name not in ours and path.suffix != ".partial")
+
+
+@contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """The kernel frees the lock however the process ends. A folder that is left without results is removed."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give --out a new folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    was_locked_before, was_empty = (folder / _LOCK).exists(), not any(folder.iterdir())
+    with (folder / _LOCK).open("a") as lock:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not _try_lock(lock.fileno(), fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                raise InputError(f"{folder} is in use by another tuner process. Wait for it, or choose another folder.")
+            time.sleep(0.02)
+        if was_empty:  # Keeps results out of git, and so out of the upload of `ray job submit`.
+            (folder / ".gitignore").write_text("*\n")
+        try:
+            yield
+        except InputError:
+            if not was_locked_before:
+                (folder / _LOCK).unlink()
+            if was_empty and not contents(folder):
+                (folder / ".gitignore").unlink()
+                folder.rmdir()
+            raise
+
+
+def is_claimed(folder: Path) -> bool:
+    try:
+        with (folder / _LOCK).open() as lock:
+            return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
+def _try_lock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,43 @@
+"""How much training a search will do, from the nominal cost model and ASHA's odds."""
+
+import math
+import statistics
+
+from kolmogorov.hardware import Hardware
+
+from .options import SearchOptions
+from .planning import plan_trial
+from .record import Trial
+from .spec import Spec
+from .study import Study
+
+# A Table 5 step on an H100 against one CPU core, roughly. It decides no more than whether to warn.
+_GPU_GAIN = 500
+
+
+def sample_trials(spec: Spec, hardware: Hardware, count: int, ranks: int = 1) -> list[Trial]:
+    """The first of them are the search's own first trials."""
+    study = Study(spec, [])
+    count = min(count, spec.search.trials)
+    return [plan_trial(spec, f"t{number:03d}", study.ask(), hardware, ranks) for number in range(count)]
+
+
+def full_budgets(options: SearchOptions) -> float:
+    """The expected training of all trials, in full budgets.
+
+    The n-th trial passes k rungs if it is among the best n / reduction^k so far, and the first always does.
+    TPE's trials are better than chance, which the square root stands for.
+    """
+    total = float(options.finalists * options.finalist_seeds)
+    edges = [0, *options.rungs, options.reports]
+    for passed, (start, end) in enumerate(zip(edges, edges[1:], strict=False)):
+        odds = options.reduction ** -(passed**0.5 if options.sampler == "tpe" else passed)
+        survivors = options.trials * odds + (1 - odds) * math.log(1 + options.trials) / 2
+        total += min(options.trials, survivors) * (end - start) / options.reports
+    return total
+
+
+def nominal_seconds(spec: Spec, hardware: Hardware, slots: int, ranks: int) -> float:
+    budget = spec.search.compute or statistics.fmean(t.steps * t.step_cost for t in sample_trials(spec, hardware, 3))
+    speed = _GPU_GAIN if hardware.cuda else spec.resources.cpus_per_trial
+    return budget * full_budgets(spec.search) / (slots * ranks * speed)

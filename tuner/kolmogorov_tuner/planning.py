@@ -1,0 +1,29 @@
+"""From searched values to a trial: resolved settings and a step count."""
+
+import time
+from dataclasses import asdict, replace
+from typing import Any
+
+from kolmogorov.hardware import Hardware
+from kolmogorov.model import parameter_count
+from kolmogorov.pilot import resolve, step_seconds
+
+from .record import Trial
+from .spec import Spec
+
+_TYPICAL_STEP_SECONDS = 2e-3
+
+
+def budget_seconds(steps: int) -> float:
+    """About how long a budget in steps lasts, for the choices that are made before the pace is known."""
+    return steps * _TYPICAL_STEP_SECONDS
+
+
+def plan_trial(spec: Spec, name: str, params: dict[str, Any], hardware: Hardware, ranks: int = 1) -> Trial:
+    problem, options = spec.problem_of(params).build(), spec.search
+    seconds = budget_seconds(options.steps) if options.steps else options.compute or 0.0
+    settings = resolve(problem, spec.settings_of(params), hardware, seconds)
+    settings = replace(settings, batch_size=max(2, round(settings.batch_size / ranks)) * ranks)
+    cost = step_seconds(problem, settings)
+    steps = options.steps or max(options.reports, round(seconds / cost))
+    return Trial(name, params, asdict(settings), steps, parameter_count(problem.domain, settings), cost, time.time())

@@ -1,0 +1,56 @@
+"""The part of a search that needs Ray: from checking the cluster to the last trial's end."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from .cluster import inspect_workers, place, ray_session
+from .console import duration, say
+from .coordinator import Coordinator
+from .display import LiveDisplay
+from .forecast import nominal_seconds
+from .keeper import Keeper
+from .record import Record, Trial
+from .signals import Signals
+
+_DAY = 86400
+
+
+def run_session(
+    record: Record, keeper: Keeper, signals: Signals, changed: Callable[[Trial], None], begin: Callable[[], None]
+) -> None:
+    """`begin` is called once nothing can refuse the search any more."""
+    spec = record.spec
+    with ExitStack() as stack:
+        with signals.deferred():  # Cut short, Ray's start-up leaves processes behind.
+            stack.enter_context(ray_session())
+            signals.install()
+        signals.check()
+        placement = place(spec.resources)
+        hardware = inspect_workers(placement, keeper.storage)
+        slots = max(1, placement.slots())
+        where = f"{placement.ranks * placement.bundle['GPU']:g} GPU" if "GPU" in placement.bundle else "the CPU"
+        say(f"{spec.search.trials} trials of {spec.problem.name}, {slots} at a time, each on {where}.")
+        expected = min(nominal_seconds(spec, hardware, slots, placement.ranks), spec.search.time_limit or 1e30)
+        if expected > _DAY:
+            say(f"Warning: this search may take {duration(expected)} here. `tuner check` previews a smaller one.")
+        if "dim" not in spec.space.axes:
+            keeper.share_reference(spec.problem_of({}), "validation")
+        begin()
+
+        from .engine import run_trials
+
+        display = stack.enter_context(LiveDisplay(record))
+
+        def trial_changed(trial: Trial) -> None:
+            changed(trial)
+            display.note(trial)
+
+        coordinator = Coordinator(record, keeper, hardware, placement.ranks, trial_changed)
+
+        def each_turn() -> None:
+            signals.check()
+            display.refresh(coordinator.clock)
+
+        with signals.deferred():
+            run_trials(coordinator, placement, each_turn)
+        signals.check()

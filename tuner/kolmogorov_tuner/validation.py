@@ -1,0 +1,85 @@
+"""The one validator: a written value against the dataclass field that declares it."""
+
+import math
+import re
+from dataclasses import Field, fields
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+from kolmogorov.errors import suggest
+
+from .document import Node
+
+_UNITS = {
+    "duration": ({"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}, "90s, 5m or 12h"),
+    "size": ({"mb": 1e6, "gb": 1e9, "tb": 1e12, "mib": 2**20, "gib": 2**30, "tib": 2**40}, "500MB or 8GB"),
+}
+Section = TypeVar("Section")
+
+
+def fields_of(section: Any) -> dict[str, Field[Any]]:
+    return {field.name: field for field in fields(section)}
+
+
+def read_section(section: type[Section], node: Node) -> Section:
+    known = fields_of(section)
+    return section(**{name: read_value(known[name], child) for name, child in node.mapping(known).items()})
+
+
+def read_value(field: Field[Any], node: Node) -> Any:
+    kinds = get_args(field.type) or (field.type,)
+    if node.value is None and type(None) in kinds:
+        return None
+    if get_origin(field.type) is Literal:
+        return read_word(node, kinds)
+    if bool in kinds:
+        if node.value not in (0, 1):
+            node.refuse(f"is {node.shown()}, but it must be true or false.")
+        return bool(node.value)
+    if str in kinds:
+        if not isinstance(node.value, str) or not node.value.strip():
+            node.refuse(f"is {node.shown()}, but it must be text. Put it in quotes.")
+        return node.value
+    if field.metadata["auto"] and str(node.value).lower() == "auto":
+        return 0
+    unit = field.metadata.get("unit")
+    number = read_quantity(node, unit) if unit else read_number(node, whole=int in kinds)
+    low, high = field.metadata["low"], field.metadata["high"]
+    if not low <= number <= high:
+        node.refuse(f"is {node.shown()}, but it must lie between {low:g} and {high:g}.")
+    return number
+
+
+def read_word(node: Node, words: tuple[str, ...]) -> str:
+    word = "none" if node.value is None else str(node.value).lower()
+    if word not in words:
+        node.refuse(f"is {node.shown()}, which is not an option. {suggest(word, words)}")
+    return word
+
+
+def read_number(node: Node, whole: bool = False) -> Any:
+    value = node.value
+    if isinstance(value, list):
+        node.refuse(f"is a list, but it must be one number. To search over it, write {{choice: {node.shown()}}}.")
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+        node.refuse(f"is {node.shown()}, but it must be a number. Write it without quotes, as in 512 or 1e-3.")
+    if whole and value != int(value):
+        node.refuse(f"is {value}, but it must be a whole number. Try {round(value)}.")
+    return int(value) if whole else float(value)
+
+
+def read_bounds(node: Node) -> tuple[float, float]:
+    if not isinstance(node.value, list) or len(node.value) != 2:
+        node.refuse(f"is {node.shown()}, but it must be two bounds. Write [low, high], with decimal points.")
+    low, high = map(read_number, node.value)
+    if low > high:
+        node.refuse(f"has its bounds reversed. Try [{high:g}, {low:g}].")
+    return low, high
+
+
+def read_quantity(node: Node, unit: str) -> float:
+    """Seconds or bytes."""
+    factors, examples = _UNITS[unit]
+    match = re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?) ?([a-z]*)", str(node.value).lower()[:50])
+    if not match or match[2] not in factors:
+        node.refuse(f"is {node.shown()}, but it must be a {unit} such as {examples}.")
+    return float(match[1]) * factors[match[2]]
