@@ -1,5 +1,7 @@
 """The Multilevel network of the paper's Definition 1, and its feed-forward baseline."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
@@ -16,8 +18,8 @@ class Level(nn.Module):
         self.activation = _ACTIVATIONS[settings.activation]
         self.maps = nn.ModuleList(nn.Linear(width if i else features, width, settings.bias) for i in range(blocks))
         self.output = nn.Linear(width, 1)
-        norm = {"batch": lambda: nn.BatchNorm1d(width, eps=1e-8), "layer": lambda: nn.LayerNorm(width)}
-        self.norms = nn.ModuleList(norm[settings.norm]() for _ in range(blocks) if settings.norm != "none")
+        norm = partial(nn.BatchNorm1d, eps=1e-8) if settings.norm == "batch" else nn.LayerNorm
+        self.norms = nn.ModuleList(norm(width) for _ in range(blocks) if settings.norm != "none")
 
     def forward(self, features: Tensor, above: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """The level's output and its hidden states Φ^1, Φ^2, ...; `above` holds those of the next level."""

@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter, deque
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from kolmogorov.errors import WorkError
 from kolmogorov.hardware import Hardware
@@ -16,7 +16,7 @@ from .planning import plan_trial
 from .record import Record, Trial, TrialState
 from .standings import finalists
 from .study import Study
-from .worker import Outcome, Task
+from .worker import Outcome, Task, cause_of
 
 _DEATHS_IN_A_ROW = 3
 # With no healthy trial yet, the search ends at this score. A wide space may well hold a few that diverge.
@@ -48,8 +48,11 @@ class Coordinator:
 
     def next_task(self) -> Task | None:
         """None when nothing can start now. With no trial active either, the search is over."""
-        trial = self.waiting.popleft() if self.waiting else self._new_trial() if self.seconds_left > 0 else None
-        if trial is None:
+        while trial := self.waiting.popleft() if self.waiting else self._new_trial():
+            if not trial.ended:
+                break
+            self._end(trial, trial.state, trial.cause)
+        else:
             return None
         trial.state = "running"
         self.active.add(trial.id)
@@ -120,8 +123,15 @@ class Coordinator:
 
     def _new_trial(self) -> Trial | None:
         searched, options = len(self.study.open), self.spec.search
+        if self.seconds_left <= 0:
+            return None
         if searched < options.trials:
-            return plan_trial(self.spec, f"t{searched:03d}", self.study.ask(), self.hardware, self.ranks)
+            name, params = f"t{searched:03d}", self.study.ask()
+            try:
+                return plan_trial(self.spec, name, params, self.hardware, self.ranks)
+            except Exception as error:  # The pilot runs the problem's code with this trial's settings.
+                settings = asdict(self.spec.settings_of(params))
+                return Trial(name, params, settings, 0, 0, 0.0, time.time(), state="failed", cause=cause_of(error))
         if any(not self.record.trials[name].repeats for name in self.active):
             return None
         for entry in finalists(self.record):

@@ -1,5 +1,6 @@
 """Finds searched settings that could change nothing, on which a search would only waste its trials."""
 
+import math
 import random
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
     from .spec import Spec
 
 _DRAWS = 300
-_LONG_RUN = 10**9
+_FASTEST_STEP_SECONDS = 3e-4
 
 
 def idle_axes(spec: "Spec") -> Iterator[tuple[str, str]]:
@@ -28,7 +29,7 @@ def idle_axes(spec: "Spec") -> Iterator[tuple[str, str]]:
 
 def _idle(name: str, spec: "Spec", draw: dict[str, Any]) -> str:
     settings: Settings = spec.settings_of(draw)
-    steps = spec.search.steps or _LONG_RUN
+    steps = spec.search.steps or math.ceil((spec.search.compute or 0) / _FASTEST_STEP_SECONDS)
     if name == "lr_decay" and settings.patience_for(steps) >= steps:
         return "the budget ends before the first decay; lower `patience`"
     if name in ("patience", "patience_horizon") and settings.lr_decay == 1:

@@ -104,7 +104,7 @@ class _Events(tune.Callback):
         self.coordinator.started()
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        text = (trial.get_error() or "").__str__().strip()
+        text = str(trial.get_error() or "").strip()
         exhausted = "running low on memory" in text
         detail = "out of memory: Ray ended the worker" if exhausted else f"its worker died: {text[-400:]}"
         self.coordinator.lost(trial.config["task"].trial, " ".join(detail.split()), exhausted)

@@ -84,7 +84,7 @@ def preview(spec: Spec) -> Preview:
 
 
 def _measure(spec: Spec, trial: Trial, device: torch.device) -> tuple[float, float, float]:
-    """Real over nominal seconds per step, seconds per evaluation, and bytes. A slow step is timed on a smaller batch."""
+    """Real over nominal seconds per step, seconds per evaluation, and bytes. Slow steps get a smaller batch."""
     problem, full = spec.problem_of(trial.params).build(), Settings(**trial.settings)
     affordable = _STEP_SECONDS * (100 if device.type == "cuda" else 1) / trial.step_cost
     small = replace(full, batch_size=max(2, int(full.batch_size * min(1, affordable))), compiler="eager")

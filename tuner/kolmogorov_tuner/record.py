@@ -107,7 +107,8 @@ class Record:
         claimed = folder.is_dir() and is_claimed(folder)
         record = cls.open(folder)
         if not claimed:
-            for item in (record.search, *record.trials.values()):
+            items: list[Search | Trial] = [record.search, *record.trials.values()]
+            for item in items:
                 if item.state == "running":
                     item.state = "interrupted"
         return record
@@ -138,7 +139,7 @@ def read_search(folder: Path) -> Search:
     if not (folder / SEARCH_FILE).is_file():
         raise InputError(f"{folder} holds no search. Give the folder that `tuner run` printed, or start one with it.")
     stored = read_versioned(folder / SEARCH_FILE, FORMAT)
-    return Search(**(stored | {"spec": Spec.from_json(stored["spec"])}))
+    return Search(spec=Spec.from_json(stored.pop("spec")), **stored)
 
 
 def read_trial(folder: Path, name: str) -> Trial:

@@ -51,7 +51,7 @@ def write_report(record: Record) -> Path:
 
 def _details(record: Record, winner: Trial, study: Study) -> dict[str, Any]:
     groups, scaling, crowned = analysis.groups(record), analysis.scaling(record), record.search.winner
-    details = {
+    details: dict[str, Any] = {
         "verdict": assessment_lines(crowned) if crowned and crowned["id"] == winner.id else [],
         "paper": paper_error(record.spec.problem_of(winner.params)),
         "finalists": [entry.summary() for entry in confirmed(record)],

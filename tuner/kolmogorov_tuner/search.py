@@ -7,7 +7,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
@@ -171,7 +171,7 @@ def _close(record: Record, state: SearchState, mirror: Mirror) -> None:
     record.search.state = state
     try:
         # On a full disk the record stays as it was, which readers take for interrupted too.
-        with suppress(OSError if state != "finished" else ()):
+        with nullcontext() if state == "finished" else suppress(OSError):
             for trial in record.trials.values():
                 if trial.state == "running":
                     trial.state = "interrupted"

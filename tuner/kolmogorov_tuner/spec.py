@@ -44,7 +44,7 @@ class Spec:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Spec":
         axes = {name: Axis(**axis) for name, axis in stored["space"]["axes"].items()}
-        parts = {
+        parts: dict[str, Any] = {
             "problem": ProblemSpec(**stored["problem"]),
             "defaults": Settings(**stored["defaults"]),
             "space": Space(stored["space"]["fixed"], axes),

@@ -14,6 +14,8 @@ MARKER = "search-id"
 
 
 class Storage:
+    root: str
+
     def __init__(self, uri: str) -> None:
         self.uri = uri
         try:

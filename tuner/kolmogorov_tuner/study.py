@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.trial import TrialState
+from optuna.trial import TrialState, create_trial
 
 from .record import Trial
 from .space import FIELDS, Axis
@@ -77,8 +77,9 @@ class Study:
         scored = optuna.create_study()
         for frozen in self.study.get_trials(deepcopy=False):
             if (name := frozen.user_attrs.get("trial_id")) in scores:
-                facts = {"params": frozen.params, "distributions": frozen.distributions, "value": scores[name]}
-                scored.add_trial(optuna.trial.create_trial(**facts))
+                scored.add_trial(
+                    create_trial(params=frozen.params, distributions=frozen.distributions, value=scores[name])
+                )
         if len(scored.trials) < 4 or not self.distributions:
             return {}
         evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)

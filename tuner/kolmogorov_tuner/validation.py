@@ -9,7 +9,7 @@ from kolmogorov.errors import suggest
 
 from .document import Node
 
-_UNITS = {
+_UNITS: dict[str, tuple[dict[str, float], str]] = {
     "duration": ({"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}, "90s, 5m or 12h"),
     "size": ({"mb": 1e6, "gb": 1e9, "tb": 1e12, "mib": 2**20, "gib": 2**30, "tib": 2**40}, "500MB or 8GB"),
 }

@@ -73,9 +73,7 @@ class TrialRun:
         except StorageError as error:
             return Outcome("storage_error", cause=str(error))
         except Exception as error:
-            exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error)
-            label = "out of memory" if exhausted else type(error).__name__
-            return Outcome("failed", cause=f"{label}: {str(error).strip()[:500]}")
+            return Outcome("failed", cause=cause_of(error))
 
     def _advance(self) -> Outcome:
         task = self.task
@@ -144,6 +142,11 @@ class TrialRun:
             self.storage.keep_only(trial, [name(trial, n) for n in numbers for name in (state_file, solver_file)])
         except OSError as error:
             raise StorageError(f"cannot write a checkpoint to {self.task.storage} ({error})") from None
+
+
+def cause_of(error: Exception) -> str:
+    exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error)
+    return f"{'out of memory' if exhausted else type(error).__name__}: {str(error).strip()[:500]}"
 
 
 def shared_reference(storage: Storage, problem: ProblemSpec, split: Split) -> Reference:

@@ -56,7 +56,9 @@ def train(arguments: Namespace) -> None:
     if arguments.json:
         print_json(result | {"config": asdict(config.settings)})
     else:
-        print("Trained {parameters:,} parameters for {steps:,} steps in {train_seconds:.1f} s.".format(**result))
+        print(
+            f"Trained {facts['parameters']:,} parameters for {config.steps:,} steps in {facts['train_seconds']:.1f} s."
+        )
         print("\n".join(assessment_lines(result)))
         print(f"Solver: {folder}")
 

@@ -1,0 +1,148 @@
+"""A real two-node Ray cluster on loopback, with logical GPUs on the worker, used through `ray job submit`."""
+
+import os
+import secrets
+import shutil
+import subprocess
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from support import (
+    ROOT,
+    SMALL_SEARCH,
+    Command,
+    answers,
+    assert_mirrored,
+    free_port,
+    midway,
+    state_of,
+    trials_of,
+    wait_for,
+)
+
+HEAD, WORKER = "127.0.0.2", "127.0.0.3"
+
+
+class Cluster:
+    def __init__(self, base, stack):
+        self.base, self.stack, self.port, self.dashboard = base, stack, free_port(), free_port()
+        self.temporary = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", dir="/tmp"))
+        self.env = {
+            "HOME": str(base),
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(16),
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
+            "RAY_TMPDIR": self.temporary,
+            "RAY_health_check_period_ms": "1000",
+            "RAY_worker_niceness": "0",
+            "CUDA_VISIBLE_DEVICES": "0,1",
+        }
+        (base / "ray_bootstrap_config.yaml").write_text("{}")
+        options = [
+            f"--port={self.port}",
+            f"--dashboard-port={self.dashboard}",
+            f"--dashboard-agent-listen-port={free_port()}",
+        ]
+        self.head = self._node(HEAD, "--head", "--num-cpus=0", "--num-gpus=0", *options)
+        wait_for(lambda: answers(f"http://127.0.0.1:{self.dashboard}/api/healthz"))
+        self.add_worker()
+
+    def _node(self, address, *options, prefix=()):
+        options = ["--block", f"--node-ip-address={address}", "--object-store-memory=100000000", *options]
+        node = self.stack.enter_context(
+            Command("start", *options, cwd=self.base, env=self.env, program="ray", prefix=prefix)
+        )
+        wait_for(lambda: "Ray runtime started" in node.out or node.process.poll() is not None)
+        assert node.process.poll() is None, node.err
+        return node
+
+    def add_worker(self, prefix=()):
+        options = [f"--address={HEAD}:{self.port}", "--num-cpus=4", "--num-gpus=2", "--dashboard-agent-listen-port=0"]
+        self.worker = self._node(WORKER, *options, f"--temp-dir={tempfile.mkdtemp(dir=self.temporary)}", prefix=prefix)
+
+    def job(self, action, *arguments):
+        address = f"--address=http://127.0.0.1:{self.dashboard}"
+        command = Command("job", action, address, *arguments, cwd=self.base, env=self.env, program="ray")
+        return self.stack.enter_context(command)
+
+    def submit(self, name, *arguments):
+        return self.job("submit", f"--submission-id={name}", "--working-dir", "checkout", "--", "tuner", *arguments)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    base = tmp_path_factory.mktemp("cluster")
+    checkout = base / "checkout"
+    (checkout / ".venv").mkdir(parents=True)
+    (checkout / ".venv/large").write_bytes(os.urandom(1000))
+    shutil.copy(ROOT / ".gitignore", checkout)
+    shutil.copytree(ROOT / "tests/format_1", checkout / "runs")
+    space = SMALL_SEARCH.replace("resources: {max_concurrent: 1}", "profiles: {cpu: {space: {factor: 1}}}")
+    (checkout / "spec.yaml").write_text(space)
+    with ExitStack() as stack:
+        yield Cluster(base, stack)
+
+
+def test_a_trial_on_two_gpus_is_data_parallel_under_asha(cluster):
+    options = ["--set=resources.gpus_per_trial=2", "--set=search.trials=4", "--set=search.steps=180"]
+    job = cluster.submit("parallel", "run", "spec.yaml", "--out=parallel", *options).finish()
+    state = state_of(cluster.base / "tuner/parallel")
+    assert state["slots"] == 1 and {trial["state"] for trial in state["trials"]} == {"completed", "stopped"}
+    assert state["trials"][0]["config"]["batch_size"] == 128 and "each on 2 GPU" in job.out
+    uploads = list(Path(cluster.temporary).glob("ray/session_latest/runtime_resources/working_dir_files/*/*"))
+    assert {path.name for path in uploads} == {".gitignore", "spec.yaml"}
+
+
+def test_a_failed_search_is_a_failed_job(cluster):
+    job = cluster.submit("greedy", "run", "spec.yaml", "--set=resources.memory_per_trial=9TB").finish(1)
+    assert "asks for 9000 GB" in job.out and "failed" in cluster.job("status", "greedy").finish().out
+
+
+def test_packed_trials_survive_a_stopped_job_and_a_lost_node(cluster):
+    folder = cluster.base / "tuner/packed"
+    options = ["--set=resources.gpus_per_trial=0.5", "--set=search.steps=2700", "--set=search.trials=6"]
+    first = cluster.submit("first", "run", "spec.yaml", "--out=packed", *options)
+    wait_for(lambda: midway(folder))
+    cluster.job("stop", "first").finish()
+    first.process.wait(60)
+    assert f"Results: {folder}" in first.out and state_of(folder)["state"] == "interrupted"
+
+    reports = sum(len(trial.reports) for trial in trials_of(folder))
+    second = cluster.submit("second", "resume", "packed")
+    wait_for(lambda: sum(len(trial.reports) for trial in trials_of(folder)) > reports)
+    cluster.worker.kill_all()
+    before = trials_of(folder)
+    cluster.add_worker()
+    assert "lost its worker" in second.finish().out
+
+    state = state_of(folder)
+    assert state["state"] == "finished" and state["slots"] == 4 and len(state["trials"]) == 6
+    assert {(trial["node"], trial["config"]["factor"]) for trial in state["trials"]} == {(WORKER, 4)}
+    assert {trial["state"] for trial in state["trials"]} <= {"completed", "stopped"}
+    assert all(
+        new.reports[: len(old.reports)] == old.reports for old, new in zip(before, trials_of(folder), strict=False)
+    )
+
+
+def test_a_node_that_cannot_reach_the_storage_is_named_before_any_trial(cluster):
+    hidden = cluster.base / "head-only"
+    hidden.mkdir()
+    prefix = ["unshare", "--mount", *["--map-root-user"] * bool(os.geteuid()), "sh", "-c"]
+    prefix += [f'mount -t tmpfs none {hidden} && exec "$@"', "-"]
+    if subprocess.run([*prefix, "true"]).returncode:
+        pytest.skip("needs the right to make a mount namespace")
+    cluster.add_worker(prefix)
+    job = cluster.submit("blind", "run", "spec.yaml", "--out=blind", f"--set=search.storage={hidden}").finish(1)
+    assert f"The node {WORKER} cannot reach the checkpoint storage" in job.out
+    assert not (cluster.base / "tuner/blind").exists()
+
+
+def test_results_outlive_the_cluster(cluster, cli):
+    cluster.stack.close()
+    folder = cluster.base / "tuner/packed"
+    assert state_of(folder)["mlflow"]["tracking_uri"] == f"sqlite:///{cluster.base}/tuner/mlflow.db"
+    assert_mirrored(folder)
+    assert list((cluster.base / "tuner/mlruns").rglob("MLmodel")) and cli("evaluate", folder)[0] == 0
