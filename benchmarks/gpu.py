@@ -76,7 +76,7 @@ def check_training():
             for t in (on_gpu, on_cpu)
         ]
         check(f"{optimizer}: gradients against the CPU", distance(*gradients), 1e-4)
-        eager.updates = {key: getattr(update, "step", update) for key, update in eager.updates.items()}
+        eager.graphs = {}
         on_gpu.advance(20)
         resumed.load({key: value.cpu() for key, value in on_gpu.state().items()})
         for trainer in (on_gpu, eager, resumed):

@@ -10,9 +10,8 @@ RUN apt-get update \
 
 ARG TORCH_INDEX=""
 WORKDIR /opt/tuner
-COPY constraints.txt ./
-RUN pip install --no-cache-dir ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} --no-deps torch==2.13.0
-COPY pyproject.toml README.md LICENSE ./
+RUN if [ -n "$TORCH_INDEX" ]; then pip install --no-cache-dir --index-url "$TORCH_INDEX" --no-deps torch==2.13.0; fi
+COPY constraints.txt pyproject.toml README.md LICENSE ./
 COPY core core
 COPY tuner tuner
 COPY search_spaces search_spaces

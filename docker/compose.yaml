@@ -114,7 +114,7 @@ services:
       mlflow: {condition: service_healthy}
     healthcheck:
       <<: *health
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8265/api/healthz')"]
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8265/api/gcs_healthz')"]
 
   # Each worker takes all the GPUs of its host. To add hosts, run this image and command on them.
   gpu-worker:

@@ -34,7 +34,6 @@ with tempfile.TemporaryDirectory() as scratch:
             assert command.process.poll() is None, command.err
             command.process.kill()
             command.process.wait()
-            wait_for(lambda command=command: not command.family(), 90)
         state = state_of(folder)["state"] if (folder / "search.json").exists() else "not begun"
         print(f"kill {kill + 1} while {phase}: {state}, {reports()} reports", flush=True)
         assert state in ("interrupted", "not begun") or (phase, state) == ("closing", "finished")

@@ -80,6 +80,17 @@ class Command:
                     found.append(process)
         return found
 
+    def wait_for_orphans(self):
+        """After `kill -9`. Ray's two idle agents take a minute more to give up on their head."""
+        wait_for(lambda: all(title.endswith("Agent") for title in self.titles().values()), 45)
+
+    def titles(self):
+        found = {}
+        for process in self.family():
+            with suppress(psutil.Error):
+                found[process] = " ".join(process.cmdline()).strip()
+        return found
+
     def kill_all(self):
         self.process.kill()
         self.process.wait()

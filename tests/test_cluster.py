@@ -47,7 +47,7 @@ class Cluster:
             f"--dashboard-agent-listen-port={free_port()}",
         ]
         self.head = self._node(HEAD, "--head", "--num-cpus=0", "--num-gpus=0", *options)
-        wait_for(lambda: answers(f"http://127.0.0.1:{self.dashboard}/api/healthz"))
+        wait_for(lambda: answers(f"http://127.0.0.1:{self.dashboard}/api/gcs_healthz"))
         self.add_worker()
 
     def _node(self, address, *options, prefix=()):

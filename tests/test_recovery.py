@@ -44,7 +44,7 @@ def test_kills_signals_and_damage_change_nothing(unbroken, tmp_path):
         assert "in use" in tuner("resume", "out", cwd=tmp_path, expected=2).err
         assert state_of(folder)["state"] == "running"
         command.process.kill()
-        wait_for(lambda: not command.family(), 60)
+        command.wait_for_orphans()
     assert state_of(folder)["state"] == state_of(folder)["trials"][0]["state"] == "interrupted"
     recorded = trials_of(folder)[0].reports
     newest = folder / f"checkpoints/{trial.id}/{len(recorded):04d}-checkpoint.safetensors"
@@ -65,7 +65,7 @@ def test_kills_signals_and_damage_change_nothing(unbroken, tmp_path):
     finished = {trial.id: trial.reports for trial in trials_of(folder) if trial.ended}
     with Command("resume", "out", cwd=tmp_path) as command:
         wait_for(lambda: sum(trial.ended for trial in trials_of(folder)) > len(finished))
-        (worker,) = [process for process in command.family() if process.cmdline()[0].startswith("ray::TrialActor")]
+        (worker,) = [process for process, title in command.titles().items() if title.startswith("ray::TrialActor")]
         worker.kill()
         assert "lost its worker" in command.finish().err
 

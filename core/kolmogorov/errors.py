@@ -17,3 +17,9 @@ def suggest(word: object, known: Iterable[str]) -> str:
     names = list(known)
     close = get_close_matches(str(word).lower(), names, n=1)
     return f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(names)}."
+
+
+def cause_of(error: Exception) -> str:
+    """An unforeseen exception in a few words."""
+    exhausted = type(error).__name__.endswith("MemoryError") or "allocate memory" in str(error)
+    return f"{'out of memory' if exhausted else type(error).__name__}: {str(error).strip()[:500]}"

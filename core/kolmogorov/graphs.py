@@ -11,14 +11,13 @@ _EAGER_CALLS = 3
 class GraphedStep:
     """The first calls run eagerly on a side stream, as capture requires. Each call is one real step."""
 
-    def __init__(self, step: Callable[..., None]) -> None:
-        self.step = step
+    def __init__(self) -> None:
         self.calls = 0
         self.arguments: list[Tensor] = []
         self.graph = torch.cuda.CUDAGraph()
         self.stream = torch.cuda.Stream()
 
-    def __call__(self, *arguments: Tensor) -> None:
+    def __call__(self, step: Callable[..., None], *arguments: Tensor) -> None:
         if not self.arguments:
             self.arguments = [argument.new_empty(argument.shape) for argument in arguments]
         for fixed, argument in zip(self.arguments, arguments, strict=True):
@@ -27,10 +26,10 @@ class GraphedStep:
         if self.calls <= _EAGER_CALLS:
             self.stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self.stream):
-                self.step(*self.arguments)
+                step(*self.arguments)
             torch.cuda.current_stream().wait_stream(self.stream)
             return
         if self.calls == _EAGER_CALLS + 1:
             with torch.cuda.graph(self.graph, stream=self.stream):
-                self.step(*self.arguments)
+                step(*self.arguments)
         self.graph.replay()

@@ -71,10 +71,7 @@ class Trainer:
             torch.compiler.reset()  # A reused worker would otherwise reach the recompile limit and fall back.
             self.objective = torch.compile(self.objective, dynamic=False)
         graphed = device.type == "cuda" and not parallel and settings.optimizer != "muon"
-        self.updates: dict[str, Callable[..., None]] = {
-            precision: GraphedStep(partial(self._update, precision)) if graphed else partial(self._update, precision)
-            for precision in ("fp32", settings.precision)
-        }
+        self.graphs = {precision: GraphedStep() for precision in ("fp32", settings.precision) if graphed}
 
     def advance(self, count: int, deadline: float = math.inf, wait: bool = True) -> None:
         """Takes `count` steps, or fewer if the budget ends or time.perf_counter() passes `deadline`.
@@ -85,8 +82,11 @@ class Trainer:
         with using_threads(self.threads):
             for step in range(self.step, min(self.step + count, self.steps)):
                 self.optimizer.prepare(step, learning_rate(settings, step, self.steps))
-                polishing = step >= (1 - settings.polish) * self.steps
-                self.updates["fp32" if polishing else settings.precision](*self.batches[step])
+                precision = "fp32" if step >= (1 - settings.polish) * self.steps else settings.precision
+                if self.graphs:
+                    self.graphs[precision](partial(self._update, precision), *self.batches[step])
+                else:
+                    self._update(precision, *self.batches[step])
                 self.step += 1
                 if settings.average and self.step % _AVERAGE_EVERY == 0:
                     self._average()

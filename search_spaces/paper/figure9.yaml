@@ -18,3 +18,4 @@ profiles:
       paths: 128              # as many paths per step as the paper's 131,072 points have
     search:
       steps: 6000
+      target_error: 0.02

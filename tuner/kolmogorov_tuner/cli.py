@@ -8,8 +8,9 @@ from importlib import import_module
 from typing import Any
 
 from kolmogorov.errors import InputError, WorkError
+from kolmogorov.files import cache_folder
 
-from .signals import Signals, Stopped
+from .signals import Stopped, raising_on_signals
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -73,8 +74,10 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    # Matplotlib would leave a folder in ~/.config.
+    os.environ.setdefault("MPLCONFIGDIR", str(cache_folder() / "matplotlib"))
     try:
-        with Signals():
+        with raising_on_signals():
             getattr(import_module(f"kolmogorov_tuner.commands.{arguments.module}"), arguments.command)(arguments)
             sys.stdout.flush()
     except BrokenPipeError:
@@ -88,3 +91,11 @@ def main(argv: list[str] | None = None) -> int:
     except KeyboardInterrupt as stop:
         return 128 + (stop.number if isinstance(stop, Stopped) else signal.SIGINT)
     return 0
+
+
+def entry() -> None:
+    status = main()
+    if status > 128:  # After a signal, Ray's exit hooks may wait for services that are gone.
+        sys.stderr.flush()
+        os._exit(status)
+    sys.exit(status)

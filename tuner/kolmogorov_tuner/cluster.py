@@ -18,6 +18,7 @@ from kolmogorov.hardware import Hardware, default_device
 from .console import say
 from .options import Resources
 from .storage import MARKER, Storage
+from .tracking import NO_TELEMETRY
 
 REAL_HOME = "TUNER_REAL_HOME"
 
@@ -53,7 +54,7 @@ def environment(changes: dict[str, str | None]) -> Iterator[None]:
 @contextmanager
 def ray_session() -> Iterator[None]:
     address = os.environ.get("RAY_ADDRESS")
-    settings: dict[str, str | None] = {**_QUIET}
+    settings: dict[str, str | None] = {**_QUIET, **NO_TELEMETRY}
     if not address:
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # Ray reads it once per process.
         settings |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}

@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter, deque
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from kolmogorov.errors import WorkError
 from kolmogorov.hardware import Hardware
@@ -16,7 +16,7 @@ from .planning import plan_trial
 from .record import Record, Trial, TrialState
 from .standings import finalists
 from .study import Study
-from .worker import Outcome, Task, cause_of
+from .worker import Outcome, Task
 
 _DEATHS_IN_A_ROW = 3
 # With no healthy trial yet, the search ends at this score. A wide space may well hold a few that diverge.
@@ -26,10 +26,16 @@ _FIRST_FINALIST_SEED = 1000
 
 class Coordinator:
     def __init__(
-        self, record: Record, keeper: Keeper, hardware: Hardware, ranks: int, changed: Callable[[Trial], None]
+        self,
+        record: Record,
+        keeper: Keeper,
+        hardware: Hardware,
+        ranks: int,
+        changed: Callable[[Trial], None],
+        check: Callable[[], None],
     ) -> None:
         self.record, self.keeper, self.hardware, self.ranks, self.changed = record, keeper, hardware, ranks, changed
-        self.spec = record.spec
+        self.spec, self.check = record.spec, check
         self.study = Study(self.spec, record.searched)
         self.waiting = deque(trial for trial in record.trials.values() if not trial.ended)
         self.active: set[str] = set()
@@ -82,6 +88,7 @@ class Coordinator:
 
     def receive(self, name: str, outcome: Outcome, node: str, survives: Callable[[Trial], bool]) -> bool:
         """Whether the trial goes on. `survives` is the scheduler's verdict on its newest report."""
+        self.check()
         trial = self.record.trials[name]
         for warning in outcome.warnings:
             say(f"Warning: {warning}")
@@ -110,6 +117,7 @@ class Coordinator:
 
     def lost(self, name: str, cause: str, hopeless: bool) -> None:
         """The trial's process is gone. It goes on from its checkpoint, unless that keeps happening."""
+        self.check()
         trial = self.record.trials[name]
         if name not in self.active:
             return
@@ -126,12 +134,7 @@ class Coordinator:
         if self.seconds_left <= 0:
             return None
         if searched < options.trials:
-            name, params = f"t{searched:03d}", self.study.ask()
-            try:
-                return plan_trial(self.spec, name, params, self.hardware, self.ranks)
-            except Exception as error:  # The pilot runs the problem's code with this trial's settings.
-                settings = asdict(self.spec.settings_of(params))
-                return Trial(name, params, settings, 0, 0, 0.0, time.time(), state="failed", cause=cause_of(error))
+            return plan_trial(self.spec, f"t{searched:03d}", self.study.ask(), self.hardware, self.ranks)
         if any(not self.record.trials[name].repeats for name in self.active):
             return None
         for entry in finalists(self.record):
@@ -143,6 +146,7 @@ class Coordinator:
         return None
 
     def _save(self, trial: Trial) -> None:
+        self.check()  # Once a search is stopped, the record is no longer this thread's to write.
         self.record.save_trial(trial)
         self.changed(trial)
 

@@ -65,9 +65,13 @@ def parse(text: str, source: str, path: str = "", lines: bool = True) -> Node:
         marks = [mark.line + 1 for mark in (error.problem_mark, error.context_mark) if mark]
         place = f"{source}:{marks[0]}" if lines and marks else source
         context = f" {error.context} from line {marks[-1]}" if lines and error.context else ""
-        raise InputError(
-            f"{place}: not valid YAML{context}: {error.problem}. Check brackets and indentation."
-        ) from None
+        cause = f"not valid YAML{context}: {error.problem}. Check brackets and indentation."
+        nearby = "".join(text.splitlines()[max(0, min(marks) - 2) : max(marks)]) if marks else ""
+        for character, name in (("\t", "tab"), ("\xa0", "non-breaking space")):
+            cause = (
+                f"not valid YAML, with a {name} here or just above. Use plain spaces." if character in nearby else cause
+            )
+        raise InputError(f"{place}: {cause}") from None
     except yaml.YAMLError as error:
         raise InputError(f"{source}: not valid YAML: {' '.join(str(error).split())}") from None
 

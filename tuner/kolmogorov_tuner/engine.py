@@ -64,7 +64,7 @@ class _Proposer(Searcher):
         coordinator, placement = self.coordinator, self.placement
         if time.monotonic() > self.counted_at + _RECOUNT_SECONDS:
             self.counted_at, self.slots = time.monotonic(), placement.slots()
-            if self.slots > coordinator.record.search.slots:
+            if self.slots not in (0, coordinator.record.search.slots):
                 coordinator.record.search.slots = self.slots
                 coordinator.record.save()
         wanted = max(1, self.slots + _GROWTH * placement.can_grow)
@@ -82,32 +82,31 @@ class _Proposer(Searcher):
 
 
 class _Scheduler(FIFOScheduler):
-    def __init__(self, coordinator: Coordinator) -> None:
+    """Takes every event. Given a callback, Tune would import MLflow to count it in its usage statistics."""
+
+    def __init__(self, coordinator: Coordinator, each_turn: Callable[[], None]) -> None:
         super().__init__()
-        self.coordinator = coordinator
+        self.coordinator, self.each_turn = coordinator, each_turn
         self.rungs = Rungs(coordinator.spec.search, coordinator.record.searched)
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        """Tune calls this once in every turn of its loop."""
+        self.each_turn()
+        live = tune_controller.get_live_trials()
+        if any(trial.status == "RUNNING" for trial in live):
+            self.coordinator.started()
+        return next((trial for trial in live if trial.status == "PENDING"), None)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         name, outcome = trial.config["task"].trial, result["outcome"]
         goes_on = self.coordinator.receive(name, outcome, result["node_ip"], self.rungs.survives)
         return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
 
-
-class _Events(tune.Callback):
-    def __init__(self, coordinator: Coordinator, each_turn: Callable[[], None]) -> None:
-        self.coordinator, self.each_turn = coordinator, each_turn
-
-    def on_step_begin(self, iteration: int, trials: Any, **info: Any) -> None:
-        self.each_turn()
-
-    def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self.coordinator.started()
-
-    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        text = str(trial.get_error() or "").strip()
+    def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
+        text = " ".join(str(trial.get_error() or "").split())
         exhausted = "running low on memory" in text
-        detail = "out of memory: Ray ended the worker" if exhausted else f"its worker died: {text[-400:]}"
-        self.coordinator.lost(trial.config["task"].trial, " ".join(detail.split()), exhausted)
+        cause = "out of memory: Ray ended the worker" if exhausted else f"its worker died: {text[-400:]}"
+        self.coordinator.lost(trial.config["task"].trial, cause, exhausted)
 
 
 def run_trials(coordinator: Coordinator, placement: Placement, each_turn: Callable[[], None]) -> None:
@@ -121,8 +120,7 @@ def run_trials(coordinator: Coordinator, placement: Placement, each_turn: Callab
                 storage_path=scratch,
                 num_samples=-1,
                 search_alg=_Proposer(coordinator, placement),
-                scheduler=_Scheduler(coordinator),
-                callbacks=[_Events(coordinator, each_turn)],
+                scheduler=_Scheduler(coordinator, each_turn),
                 resources_per_trial=tune.PlacementGroupFactory([placement.bundle] * placement.ranks),
                 reuse_actors=True,
                 raise_on_failed_trial=False,

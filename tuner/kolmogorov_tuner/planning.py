@@ -4,6 +4,7 @@ import time
 from dataclasses import asdict, replace
 from typing import Any
 
+from kolmogorov.errors import cause_of
 from kolmogorov.hardware import Hardware
 from kolmogorov.model import parameter_count
 from kolmogorov.pilot import resolve, step_seconds
@@ -22,8 +23,12 @@ def budget_seconds(steps: int) -> float:
 def plan_trial(spec: Spec, name: str, params: dict[str, Any], hardware: Hardware, ranks: int = 1) -> Trial:
     problem, options = spec.problem_of(params).build(), spec.search
     seconds = budget_seconds(options.steps) if options.steps else options.compute or 0.0
-    settings = resolve(problem, spec.settings_of(params), hardware, seconds)
-    settings = replace(settings, batch_size=max(2, round(settings.batch_size / ranks)) * ranks)
-    cost = step_seconds(problem, settings)
+    settings = spec.settings_of(params)
+    try:
+        settings = resolve(problem, settings, hardware, seconds)
+        settings = replace(settings, batch_size=max(2, round(settings.batch_size / ranks)) * ranks)
+        cost = step_seconds(problem, settings)
+    except Exception as error:  # The pilot runs the problem's code with this trial's settings.
+        return Trial(name, params, asdict(settings), 0, 0, 0.0, time.time(), state="failed", cause=cause_of(error))
     steps = options.steps or max(options.reports, round(seconds / cost))
     return Trial(name, params, asdict(settings), steps, parameter_count(problem.domain, settings), cost, time.time())

@@ -12,6 +12,7 @@ import torch
 
 from kolmogorov.bias import estimate_bias
 from kolmogorov.cost import network_seconds
+from kolmogorov.errors import InputError
 from kolmogorov.hardware import Hardware, default_device, using_threads
 from kolmogorov.settings import Settings
 from kolmogorov.simulator import Simulator
@@ -48,6 +49,8 @@ def preview(spec: Spec) -> Preview:
     options, resources = spec.search, spec.resources
     device = default_device(resources.gpus_per_trial != 0)
     trials = sample_trials(spec, Hardware.of(device), _SAMPLES)
+    if failed := next((trial for trial in trials if trial.state == "failed"), None):
+        raise InputError(f"A trial with {describe(failed.params) or 'these settings'} would fail: {failed.cause}")
     slots = max(1, len(os.sched_getaffinity(0)) // resources.cpus_per_trial)
     if device.type == "cuda":
         slots = max(1, min(slots, int(torch.cuda.device_count() / (resources.gpus_per_trial or 1))))

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from .console import say
 from .folders import claim, contents, in_ray_job, lasting, new_folder
 from .options import MAX_TRIALS
 from .record import SEARCH_FILE, Record, Search, SearchState, Trial, read_search
-from .signals import Signals
+from .signals import run_stoppably
 from .spec import Spec, differences, load_spec
 from .standings import finalists, leaderboard_csv
 from .tracking import Mirror, masked, tracking_uri
@@ -126,26 +127,24 @@ def _drive(record: Record) -> Record:
     if record.spec.problem.file:
         write_atomically(record.folder / record.spec.problem.file, record.spec.problem.source)
     _announce(record, uri)
-    with Signals() as signals:
-        mirror = Mirror(record.folder, uri)
-        state: SearchState = "interrupted"
-        try:
-            _work(record, signals, mirror.send)
-            state = "finished"
-        except (InputError, WorkError) as error:
-            state, record.search.cause = "failed", str(error)
-            raise
-        except BaseException as error:
-            record.search.cause = str(error)
-            say(f"Stopping. Continue with: {resume_command(record.folder)}")
-            raise
-        finally:
-            with signals.deferred():
-                _close(record, state, mirror)
+    mirror = Mirror(record.folder, uri)
+    state: SearchState = "interrupted"
+    try:
+        _work(record, mirror.send)
+        state = "finished"
+    except (InputError, WorkError) as error:
+        state, record.search.cause = "failed", str(error)
+        raise
+    except BaseException as error:
+        record.search.cause = str(error)
+        say(f"Stopping. Continue with: {resume_command(record.folder)}")
+        raise
+    finally:
+        _close(record, state, mirror)
     return record
 
 
-def _work(record: Record, signals: Signals, tell_mirror: Callable[[str], None]) -> None:
+def _work(record: Record, tell_mirror: Callable[[str], None]) -> None:
     from .coordinator import no_winner
     from .keeper import Keeper
     from .session import run_session
@@ -156,7 +155,7 @@ def _work(record: Record, signals: Signals, tell_mirror: Callable[[str], None]) 
     keeper = Keeper(record, changed)
     keeper.open()
     if _has_work(record):
-        run_session(record, keeper, signals, changed, lambda: tell_mirror("begin"))
+        run_stoppably(partial(run_session, record, keeper, changed, lambda: tell_mirror("begin")))
     if not (winner := keeper.publish()):
         raise no_winner(record)
     keeper.crown(winner)

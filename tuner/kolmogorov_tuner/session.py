@@ -10,21 +10,22 @@ from .display import LiveDisplay
 from .forecast import nominal_seconds
 from .keeper import Keeper
 from .record import Record, Trial
-from .signals import Signals
 
 _DAY = 86400
 
 
 def run_session(
-    record: Record, keeper: Keeper, signals: Signals, changed: Callable[[Trial], None], begin: Callable[[], None]
+    record: Record,
+    keeper: Keeper,
+    changed: Callable[[Trial], None],
+    begin: Callable[[], None],
+    check: Callable[[], None],
 ) -> None:
-    """`begin` is called once nothing can refuse the search any more."""
+    """`begin` is called once nothing can refuse the search any more. `check` raises when it must stop."""
     spec = record.spec
     with ExitStack() as stack:
-        with signals.deferred():  # Cut short, Ray's start-up leaves processes behind.
-            stack.enter_context(ray_session())
-            signals.install()
-        signals.check()
+        stack.enter_context(ray_session())
+        check()
         placement = place(spec.resources)
         hardware = inspect_workers(placement, keeper.storage)
         slots = max(1, placement.slots())
@@ -45,12 +46,10 @@ def run_session(
             changed(trial)
             display.note(trial)
 
-        coordinator = Coordinator(record, keeper, hardware, placement.ranks, trial_changed)
+        coordinator = Coordinator(record, keeper, hardware, placement.ranks, trial_changed, check)
 
         def each_turn() -> None:
-            signals.check()
+            check()
             display.refresh(coordinator.clock)
 
-        with signals.deferred():
-            run_trials(coordinator, placement, each_turn)
-        signals.check()
+        run_trials(coordinator, placement, each_turn)

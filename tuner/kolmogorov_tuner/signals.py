@@ -1,59 +1,73 @@
-"""Ctrl-C and SIGTERM as an exception, raised where it is safe."""
+"""Ctrl-C and SIGTERM as an exception in the main thread, which Ray is never allowed to block."""
 
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_GRACE_SECONDS = 2.0
 
 
 class Stopped(KeyboardInterrupt):
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int = signal.SIGINT) -> None:
         super().__init__(signal.Signals(number).name)
         self.number = number
 
 
-class Signals:
-    """Raises at once, except inside `deferred`, where the caller looks with `check`."""
+@contextmanager
+def raising_on_signals() -> Iterator[None]:
+    """Only the first signal raises: a second must not cut the clean-up short. Under nohup SIGHUP stays ignored."""
+    received: list[int] = []
 
-    def __init__(self) -> None:
-        self.received = 0
-        self._deferring = False
-        self._previous: dict[int, Any] = {}
+    def handle(number: int, frame: object) -> None:
+        received.append(number)
+        if len(received) == 1:
+            raise Stopped(number)
 
-    def __enter__(self) -> "Signals":
-        self._previous = {number: signal.getsignal(number) for number in _SIGNALS}
-        self.install()
-        return self
+    numbers = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+    previous = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
-    def __exit__(self, *error: object) -> None:
-        self._set(self._previous)
 
-    def install(self) -> None:
-        """Needed again after ray.init, which takes SIGTERM for itself. Under nohup SIGHUP stays ignored."""
-        kept = [signal.SIGHUP] if self._previous[signal.SIGHUP] == signal.SIG_IGN else []
-        self._set({number: self._handle for number in _SIGNALS if number not in kept})
+def run_stoppably(work: Callable[[Callable[[], None]], None]) -> None:
+    """Runs `work` on a thread, and gives it a function that raises once a signal has come.
 
-    def check(self) -> None:
-        if self.received:
-            raise Stopped(self.received)
+    A signal to the process group also ends Ray's services, and a call to a dead Ray blocks for a minute.
+    So work that does not return in time is abandoned, and the processes that it started are killed.
+    """
+    import psutil
 
-    @contextmanager
-    def deferred(self) -> Iterator[None]:
-        before, self._deferring = self._deferring, True
+    stop, done = threading.Event(), threading.Event()
+    errors: list[BaseException] = []
+
+    def check() -> None:
+        if stop.is_set():
+            raise Stopped
+
+    def run() -> None:
         try:
-            yield
+            work(check)
+        except BaseException as error:
+            errors.append(error)
         finally:
-            self._deferring = before
+            done.set()
 
-    def _handle(self, number: int, frame: object) -> None:
-        repeated, self.received = bool(self.received), self.received or number
-        if not (self._deferring or repeated):  # A second signal must not cut the clean-up short.
-            self.check()
-
-    def _set(self, handlers: dict[int, Any]) -> None:
-        if threading.current_thread() is threading.main_thread():
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
+    earlier = set(psutil.Process().children(recursive=True))
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        while not done.wait(0.2):  # A signal that lands on another thread does not end a wait.
+            pass
+    except KeyboardInterrupt:
+        stop.set()
+        started = set(psutil.Process().children(recursive=True))
+        done.wait(_GRACE_SECONDS)
+        for process in started.union(psutil.Process().children(recursive=True)) - earlier:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        raise
+    if errors:
+        raise errors[0]

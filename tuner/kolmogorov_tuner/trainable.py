@@ -42,7 +42,6 @@ class Rank:
             gc.collect()
             distributed.destroy_process_group()
         if torch.cuda.is_initialized():  # Trials that share the GPU need the memory back.
-            gc.collect()
             torch.cuda.empty_cache()
 
 

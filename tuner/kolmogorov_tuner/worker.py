@@ -9,7 +9,7 @@ import torch
 
 from kolmogorov.archive import pack, unpack
 from kolmogorov.catalog import ProblemSpec
-from kolmogorov.errors import InputError
+from kolmogorov.errors import InputError, cause_of
 from kolmogorov.evaluation import has_diverged, l1_error
 from kolmogorov.hardware import default_device
 from kolmogorov.optimizers import learning_rate
@@ -142,11 +142,6 @@ class TrialRun:
             self.storage.keep_only(trial, [name(trial, n) for n in numbers for name in (state_file, solver_file)])
         except OSError as error:
             raise StorageError(f"cannot write a checkpoint to {self.task.storage} ({error})") from None
-
-
-def cause_of(error: Exception) -> str:
-    exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error)
-    return f"{'out of memory' if exhausted else type(error).__name__}: {str(error).strip()[:500]}"
 
 
 def shared_reference(storage: Storage, problem: ProblemSpec, split: Split) -> Reference:

@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import asdict, replace
 
-from kolmogorov.errors import InputError, WorkError
+from kolmogorov.errors import InputError, WorkError, cause_of
 from kolmogorov.files import write_atomically, write_json
 from kolmogorov.recipes import published
 
@@ -100,7 +100,7 @@ def _train(config: Config, seconds: float | None, progress: Callable[[float], No
     except (InputError, WorkError):
         raise
     except Exception as error:  # Too little memory, or a user's method on a state that the probe did not meet.
-        raise WorkError(f"Training failed with {type(error).__name__}: {error}") from None
+        raise WorkError(f"Training failed: {cause_of(error)}") from None
     model, validation = trainer.snapshot(), reference_with_progress(config.problem, "validation")
     if has_diverged(trainer.loss, l1_error(model, validation), validation):
         raise diverged(trainer)

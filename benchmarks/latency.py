@@ -1,0 +1,80 @@
+"""Everything else that users wait for."""
+
+import os
+import shutil
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from harness import ROOT, TUNER, row, timed, verdict
+from kolmogorov import load_solver
+from kolmogorov.catalog import ProblemSpec
+from kolmogorov.reference import reference
+from kolmogorov_tuner.record import Record
+
+
+def fastest(function, repeats=5):
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def large_record():
+    record = Record.open(Path(shutil.copytree(ROOT / "tests/format_1/search", "large")))
+    trial = record.trials["t000"]
+    for number in range(1000):
+        record.save_trial(replace(trial, id=f"t{number:03d}", reports=trial.reports * 6))
+    return record.folder
+
+
+def solver_share(name, rows):
+    """Against the bare network on ready features, at whichever batch size suits it best."""
+    solver = load_solver(name)
+    points = solver.domain.sample(rows, torch.Generator())
+    features = solver.model.encode(points)
+    inputs = {key: value.contiguous().numpy() for key, value in solver.domain.split(points).items()}
+    sizes = (2048, 16384, rows)
+    bare = min(fastest(lambda n=n: [solver.model.network(piece) for piece in features.split(n)]) for n in sizes)
+    whole, own = fastest(lambda: solver.model.network(features)), fastest(lambda: solver(**inputs))
+    for label, seconds in (("in one call", whole), ("at its best batch size", bare)):
+        row(
+            f"Solver's throughput over the bare network's {label}, {name}",
+            seconds / own,
+            0.8,
+            verdict(0.8, seconds / own),
+        )
+
+
+def latency():
+    row("Figure", "Measured", "Target", "")
+    folder = large_record()
+    for name, command, target in (
+        ("--help, s", ["--help"], 0.3),
+        ("status on 1,000 trials, s", ["status", folder], 1.0),
+    ):
+        seconds = fastest(lambda command=command: timed(TUNER, *command))
+        row(name, seconds, target, verdict(seconds, target))
+    for name, rows in (("black_scholes", 10**6), ("heat_gaussian", 10**5)):
+        timed(TUNER, "train", name, "--out", name, "--steps", 10)
+        solver_share(name, rows)
+    domain = load_solver("black_scholes").domain
+    for rows in (10**4, 10**6):
+        table = pd.DataFrame(domain.sample(rows, torch.Generator()).numpy(), columns=domain.columns)
+        table.to_csv("points.csv", index=False)
+        run = timed(TUNER, "predict", "black_scholes", "points.csv", watch_every=0.1)
+        row(f"predict on {rows:,} rows", f"{run.seconds:.1f} s, {run.own_peak_bytes / 1e6:.0f} MB", "bounded", "")
+    os.environ["TUNER_CACHE"], began = "cache", time.perf_counter()
+    noise = reference(ProblemSpec("basket_put"), "validation").noise
+    row(
+        "The basket's reference, with an empty cache",
+        f"{time.perf_counter() - began:.1f} s, noise {noise:.2g}",
+        "seconds",
+        "",
+    )
+    del os.environ["TUNER_CACHE"]

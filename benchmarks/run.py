@@ -1,0 +1,33 @@
+"""Prints each figure beside its target and its baseline. Run it on two idle cores.
+
+python benchmarks/run.py [PART...]
+"""
+
+import os
+import sys
+import tempfile
+
+import accuracy
+import latency
+import searches
+
+PARTS = {
+    "minute": accuracy.minute,
+    "ten-minutes": accuracy.ten_minutes,
+    "own": accuracy.own_problems,
+    "heston": accuracy.heston,
+    "overhead": searches.overhead,
+    "growth": searches.growth,
+    "shipped": searches.shipped,
+    "efficiency": searches.efficiency,
+    "latency": latency.latency,
+}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(PARTS):
+        sys.exit(f"Unknown part {unknown.pop()}. Use any of: {', '.join(PARTS)}.")
+    for name in sys.argv[1:] or PARTS:
+        with tempfile.TemporaryDirectory() as scratch:
+            os.chdir(scratch)
+            print(f"\n## {name}", flush=True)
+            PARTS[name]()
