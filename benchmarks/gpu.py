@@ -1,6 +1,6 @@
 """Checks CUDA against the CPU and times the GPU path. Needs only torch, NumPy and safetensors.
 
-PYTHONPATH=core python benchmarks/gpu.py [checks] [throughput] [accuracy]
+PYTHONPATH=core python benchmarks/gpu.py [checks] [throughput] [accuracy] [memory]
 """
 
 import sys
@@ -114,23 +114,20 @@ def milliseconds(step, count):
 
 def throughput():
     print("\nA Table 5 step, ms (target: 3 times the baseline)")
-    print("| Problem | Baseline | fp32 | tf32 | bf16 | bf16, inductor | Compiling, s | Best gain | Peak GB, fp32 |")
+    print("| Problem | Baseline | fp32 | tf32 | bf16 | bf16, inductor | Compiling, s | Best gain |")
     for name in TABLE_5:
         problem, baseline = ProblemSpec(name).build(), Baseline(name, CUDA)
         times = [milliseconds(lambda count, baseline=baseline: [baseline.step() for _ in range(count)], 16)]
         del baseline
-        peaks = []
         for precision, compiler in (("fp32", "eager"), ("tf32", "eager"), ("bf16", "eager"), ("bf16", "inductor")):
-            torch.cuda.reset_peak_memory_stats()
             settings = settings_for(problem, recipe("paper", name), precision=precision, compiler=compiler)
             trainer = Trainer(problem, settings, 10_000, CUDA)
             trainer.advance(1)
             compiling = trainer.seconds
             times.append(milliseconds(trainer.advance, 48))
-            peaks.append(torch.cuda.max_memory_allocated() / 1e9)
             del trainer
         cells = " | ".join(f"{value:.2f}" for value in times)
-        print(f"| {name} | {cells} | {compiling:.0f} | {times[0] / min(times[1:]):.1f} | {peaks[0]:.1f} |", flush=True)
+        print(f"| {name} | {cells} | {compiling:.0f} | {times[0] / min(times[1:]):.1f} |", flush=True)
 
 
 def accuracy():
@@ -152,12 +149,29 @@ def accuracy():
             failures.append(name)
 
 
+def memory():
+    print("\nThe smallest and the largest trial of Table 6, with the fast recipe and AdamW")
+    print("| Problem | Smallest: GB | ms per step | Largest: GB | ms per step |")
+    for name in TABLE_5:
+        problem, cells = ProblemSpec(name).build(), []
+        for levels, factor, batch_size in ((3, 4, 2**14), (4, 6, 2**17)):
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+            settings = settings_for(problem, levels=levels, factor=factor, batch_size=batch_size, optimizer="adamw")
+            trainer = Trainer(problem, settings, 100, CUDA)
+            pace = milliseconds(trainer.advance, 64)
+            trainer.advance(100)
+            cells += [f"{torch.cuda.max_memory_reserved() / 1e9:.1f}", f"{pace:.1f}"]
+            del trainer
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
 if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("This benchmark needs a CUDA device.")
     print(torch.cuda.get_device_name(), "with torch", torch.__version__)
     began = time.perf_counter()
-    for part in (checks, throughput, accuracy):
+    for part in (checks, throughput, accuracy, memory):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part()
     print(f"\n{time.perf_counter() - began:.0f} s in all")

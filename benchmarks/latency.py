@@ -34,21 +34,17 @@ def large_record():
 
 
 def solver_share(name, rows):
-    """Against the bare network on ready features, at whichever batch size suits it best."""
+    """From NumPy arrays, against the torch module on a ready tensor, at whichever batch size suits it best."""
     solver = load_solver(name)
     points = solver.domain.sample(rows, torch.Generator())
-    features = solver.model.encode(points)
     inputs = {key: value.contiguous().numpy() for key, value in solver.domain.split(points).items()}
-    sizes = (2048, 16384, rows)
-    bare = min(fastest(lambda n=n: [solver.model.network(piece) for piece in features.split(n)]) for n in sizes)
-    whole, own = fastest(lambda: solver.model.network(features)), fastest(lambda: solver(**inputs))
-    for label, seconds in (("in one call", whole), ("at its best batch size", bare)):
-        row(
-            f"Solver's throughput over the bare network's {label}, {name}",
-            seconds / own,
-            0.8,
-            verdict(0.8, seconds / own),
-        )
+    own = fastest(lambda: solver(**inputs))
+    for label, module, batch in (
+        ("the bare model's", solver.model, points),
+        ("its layers' on ready features", solver.model.network, solver.model.encode(points)),
+    ):
+        bare = min(fastest(lambda n=n, m=module, b=batch: list(map(m, b.split(n)))) for n in (2048, 16384, rows))
+        row(f"Solver's throughput over {label}, {name}", bare / own, 0.8, verdict(0.8, bare / own))
 
 
 def latency():

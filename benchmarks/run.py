@@ -19,6 +19,7 @@ PARTS = {
     "overhead": searches.overhead,
     "growth": searches.growth,
     "shipped": searches.shipped,
+    "rungs": searches.rungs,
     "efficiency": searches.efficiency,
     "latency": latency.latency,
 }

@@ -76,7 +76,7 @@ def seconds_to(record, error):
 
 def efficiency():
     """The default search gets as many trials as fit in two thirds of the plain random search's time."""
-    shares, curves = {"random": [], "random with ASHA": []}, []
+    shares = {"random": [], "random with ASHA": []}
     row(
         "Seed",
         "Random: error",
@@ -99,14 +99,17 @@ def efficiency():
             found.append(seconds / baseline.wall_seconds)
         cells = final_error(plain), plain.wall_seconds, final_error(authors), authors.wall_seconds, final_error(ours)
         row(seed, *cells, *times)
-        curves += [
-            [report.l1_error for report in trial.reports] for trial in plain.searched if trial.state == "completed"
-        ]
     row("Share of the baseline's time", "Median", "Least", "Most", "Target", "")
     for (name, found), target in zip(shares.items(), (1 / 3, 1 / 2), strict=True):
         row(name, statistics.median(found), min(found), max(found), target, verdict(statistics.median(found), target))
-    errors = pd.DataFrame(curves)
-    top = errors.iloc[:, -1].rank(pct=True) <= 0.1
+
+
+def rungs():
+    """How well each report predicts the final ranking, on random trials with the shipped budget."""
+    search("rungs", "search.sampler=random", "search.scheduler=none", "search.trials=20")
+    completed = [trial for trial in Record.open(Path("rungs")).searched if trial.state == "completed"]
+    errors = pd.DataFrame([report.l1_error for report in trial.reports] for trial in completed)
+    top = errors.iloc[:, -1].rank(pct=True) <= 0.2
     row("Report", *(errors.columns + 1))
     row("Rank correlation with the end", *errors.corr("spearman").iloc[-1])
-    row("Share of the final top tenth in the top third", *(errors.rank(pct=True) <= 1 / 3)[top].mean())
+    row("Share of the final top fifth in the top third", *(errors.rank(pct=True) <= 1 / 3)[top].mean())

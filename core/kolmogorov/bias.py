@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .cost import label_seconds
 from .exact import exact_sampler
-from .labels import Labeler
+from .labels import Labeler, error_scale
 from .problem import Problem
 from .settings import Scheme
 from .simulator import Simulator, coarsen
@@ -47,7 +47,7 @@ def estimate_bias(simulator: Simulator) -> Bias:
     points = simulator.problem.domain.sample(_SETS * _SHARING, generator).view(_SETS, _SHARING, -1)
     path_seconds = 3 * label_seconds(simulator, "sobol", 64, _SHARING) / 64
     paths = int(min(2**13, max(128, _SECONDS / (2 * _SETS * _SHARING * path_seconds))))
-    scale = 1 + Labeler(simulator, "sobol", 64, generator.device)(points, generator).abs()
+    scale = error_scale(Labeler(simulator, "sobol", 64, generator.device)(points, generator))
     refinement = _Refinement(simulator.problem, simulator.scheme, 2 * simulator.steps)
     labeler = Labeler(refinement, "sobol", paths, generator.device)
     # Noise inflates a square, but not the product of two independent estimates.

@@ -1,7 +1,7 @@
-"""Nominal seconds on one CPU core, from counts and never from a clock.
+"""Nominal seconds, from counts and never from a clock.
 
 Choices and compute budgets rest on these, so they come out the same on every run and every machine.
-The rates are fitted to one core of an AMD EPYC (Zen 5).
+The rates are fitted to one core of an AMD EPYC (Zen 5), and more roughly to an H100.
 """
 
 import re
@@ -16,6 +16,7 @@ from .kernels import LANES, program_of
 from .labels import Labeler
 from .model import feature_count
 from .network import depths, width
+from .problem import Problem
 from .settings import Estimator, Settings
 from .simulator import Simulator
 
@@ -26,6 +27,8 @@ _BLOCK_CALLS = {"fp32": 50e-6, "tf32": 50e-6, "bf16": 110e-6}
 _STEP_CALLS = 250e-6
 _HIDDEN_VALUE = {"none": 1.2e-9, "batch": 2.5e-9, "layer": 2.5e-9}
 _INPUT_VALUE = 4e-9
+_GPU_STEP, _GPU_FLOP, _GPU_HIDDEN_VALUE = 5e-4, 1e-14, 2e-11
+_GPU_LABEL_GAIN = 300
 
 
 class _ElementCounter(TorchFunctionMode):
@@ -56,15 +59,24 @@ def label_seconds(simulator: Simulator, estimator: Estimator, paths: int, sharin
     return seconds
 
 
-def network_seconds(settings: Settings, inputs: int) -> float:
+def network_seconds(settings: Settings, inputs: int, cuda: bool = False) -> float:
     """Per step: the forward and backward passes and the optimizer."""
     wide, features = width(settings, inputs), feature_count(settings, inputs)
     levels, blocks = len(depths(settings)), sum(depths(settings))
     maps = [(levels, features), (blocks - levels, wide)]
     weights = sum(count * wide * fan_in for count, fan_in in maps)
+    if cuda:
+        return _GPU_STEP + settings.batch_size * (6 * weights * _GPU_FLOP + blocks * wide * _GPU_HIDDEN_VALUE)
     flop = _FLOP[settings.precision] * (1 - settings.polish) + _FLOP["fp32"] * settings.polish
     per_point = (6 * weights - 2 * levels * features * wide) * flop + blocks * wide * _HIDDEN_VALUE[settings.norm]
     preconditioning = sum(count * wide * fan_in * (wide + fan_in) for count, fan_in in maps)
     optimizer = {"soap": 7 * _FLOP["fp32"], "muon": 15 * _FLOP["bf16"]}.get(settings.optimizer, 0) * preconditioning
     calls = _STEP_CALLS * (1.5 if settings.optimizer == "soap" else 1) + blocks * _BLOCK_CALLS[settings.precision]
     return calls + settings.batch_size * per_point + optimizer
+
+
+def step_seconds(problem: Problem, settings: Settings, cuda: bool) -> float:
+    """Per step, labels included, for resolved settings."""
+    simulator = Simulator(problem, settings.scheme, settings.euler_steps)
+    labels = settings.batch_size * label_seconds(simulator, settings.estimator, settings.paths, settings.noise_sharing)
+    return network_seconds(settings, problem.domain.size, cuda) + labels / (_GPU_LABEL_GAIN if cuda else 1)

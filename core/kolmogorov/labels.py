@@ -28,3 +28,8 @@ class Labeler:
             for part, noise, weight in zip(group.split(piece), nodes.split(piece), weights.split(piece), strict=True):
                 labels.append((self.simulator.payoffs(part, noise) * weight[:, None]).sum(-1))
         return torch.cat(labels)
+
+
+def error_scale(values: Tensor) -> Tensor:
+    """The metric's 1 + |u|. Where all of u is tiny the 1 shrinks, or any label would pass for exact."""
+    return (10 * values.square().mean().sqrt()).clamp(1e-30, 1) + values.abs()

@@ -47,7 +47,7 @@ class Model(nn.Module):
         standard = (points - self.center).mul_(self.inverse_deviation)
         parts = [standard]
         if self.settings.features == "squares":
-            parts.append(standard.square().sub_(1))
+            parts.append(torch.addcmul(standard.new_full((), -1), standard, standard))
         if self.settings.time_features:
             time = points[..., self.time_column, None].contiguous() / self.longest_time + _TIME_OFFSET
             parts += [4 * time.sqrt() - 8 / 3, time.log() + 1]

@@ -13,7 +13,7 @@ from .errors import InputError
 from .exact import exact_sampler
 from .hardware import Hardware, using_threads
 from .kernels import LANES
-from .labels import Labeler
+from .labels import Labeler, error_scale
 from .network import width
 from .problem import Problem
 from .rules import node_count
@@ -25,11 +25,11 @@ _SETS, _SHARING = 128, 4
 _QUIET = 2e-4
 _NOISY = 0.6
 _FEW_INPUTS = 32
-_LONG_SECONDS = 100
+_LONG_SECONDS, _LONG_STEPS = 100, 80_000
 # Below this width the casts cost more than bf16's faster products save.
-_BF16_WIDTH = 64
+_BF16_WIDTH, _GPU_BF16_WIDTH = 64, 256
 _LARGEST_FRAME = 32
-_COMPILE_REPAID_SECONDS = 300
+_COMPILE_REPAID_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def label_noise(simulator: Simulator, estimator: Estimator, paths: int) -> float
     points = simulator.problem.domain.sample(_SETS * _SHARING, generator).view(_SETS, _SHARING, -1)
     labeler = Labeler(simulator, estimator, paths, generator.device)
     first, second = (labeler(points, generator).double() for _ in range(2))
-    variance = ((first - second) / (1 + (first + second).abs() / 2)).square().mean() / 2
+    variance = ((first - second) / error_scale((first + second) / 2)).square().mean() / 2
     return variance.nan_to_num(math.inf).sqrt().item()
 
 
@@ -101,8 +101,8 @@ def choose_labels(simulator: Simulator, settings: Settings, network_cost: float)
     return min(scores, key=scores.__getitem__)
 
 
-def resolve(problem: Problem, settings: Settings, hardware: Hardware, seconds: float) -> Settings:
-    """`seconds` is about how long the run will train: a longer one repays a larger network."""
+def resolve(problem: Problem, settings: Settings, hardware: Hardware, seconds: float = 0, steps: int = 0) -> Settings:
+    """The budget is in `seconds` or in `steps`. A larger one repays a larger network, and compiling."""
     if settings.scheme == "exact" and not exact_sampler(problem):
         raise InputError(f"scheme is exact, but {type(problem).__name__} has no exact sampler. Use auto.")
     inputs = problem.domain.size
@@ -111,11 +111,12 @@ def resolve(problem: Problem, settings: Settings, hardware: Hardware, seconds: f
         settings = replace(settings, scheme=simulator.scheme, euler_steps=simulator.steps)
         if settings.output == "auto":
             settings = replace(settings, output="softplus" if output_moments(simulator).fades_out else "scaled")
-        settings = _choose_size(settings, inputs, hardware, seconds)
+        settings = _choose_size(settings, inputs, hardware, seconds > _LONG_SECONDS or steps > _LONG_STEPS)
         if settings.precision == "auto":
-            pays = hardware.bf16 and width(settings, inputs) >= _BF16_WIDTH
-            settings = replace(settings, precision="tf32" if hardware.cuda else "bf16" if pays else "fp32")
+            pays = hardware.bf16 and width(settings, inputs) >= (_GPU_BF16_WIDTH if hardware.cuda else _BF16_WIDTH)
+            settings = replace(settings, precision="bf16" if pays else "tf32" if hardware.cuda else "fp32")
         if settings.compiler == "auto":
+            seconds = seconds or steps * network_seconds(settings, inputs, hardware.cuda)
             repaid = hardware.cuda and seconds > _COMPILE_REPAID_SECONDS and shutil.which("cc")
             settings = replace(settings, compiler="inductor" if repaid else "eager")
         estimator, paths = choose_labels(simulator, settings, network_seconds(settings, inputs) / settings.batch_size)
@@ -127,12 +128,12 @@ def resolve(problem: Problem, settings: Settings, hardware: Hardware, seconds: f
     return replace(settings, estimator=estimator, paths=paths, learning_rate=rate)
 
 
-def _choose_size(settings: Settings, inputs: int, hardware: Hardware, seconds: float) -> Settings:
+def _choose_size(settings: Settings, inputs: int, hardware: Hardware, long: bool) -> Settings:
     """Few inputs leave time for depth. With many, the input maps are most of the work."""
     few = inputs <= _FEW_INPUTS
     if hardware.cuda:
         wide, batch_size = 128, 2**13
-    elif seconds > _LONG_SECONDS:
+    elif long:
         wide, batch_size = 64, 1024 if few else 2048
     else:
         wide, batch_size = 48, 512 if few else 1024
@@ -142,10 +143,3 @@ def _choose_size(settings: Settings, inputs: int, hardware: Hardware, seconds: f
         factor=settings.factor or round(wide / inputs, 6),
         batch_size=settings.batch_size or batch_size,
     )
-
-
-def step_seconds(problem: Problem, settings: Settings) -> float:
-    """Nominal seconds per step, for resolved settings."""
-    simulator = Simulator(problem, settings.scheme, settings.euler_steps)
-    labels = label_seconds(simulator, settings.estimator, settings.paths, settings.noise_sharing)
-    return network_seconds(settings, problem.domain.size) + settings.batch_size * labels

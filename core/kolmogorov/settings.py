@@ -47,11 +47,13 @@ class Settings:
     patience_horizon: int = setting(1_000_000, "a budget below this shrinks `patience` in proportion", 1, 10**9)
     warmup: float = setting(0.01, "share of the budget over which the rate rises", 0, 1)
     anneal: float = setting(0.9, "share of the budget, at its end, over which the rate falls to zero", 0, 1)
-    average: float = setting(0.05, "share of the steps so far that the scored weights average over", 0, 1)
+    average: float = setting(0.15, "share of the steps so far that the scored weights average over", 0, 1)
     loss_weighting: float = setting(2.0, "k; the squared loss is weighted by 1/(1+|prediction|)^k", 0, 2)
 
     precision: Literal["auto", "fp32", "tf32", "bf16"] = setting("auto", "arithmetic of the hidden layers")
-    polish: float = setting(0.25, "share of the budget, at its end, that runs in fp32 whatever `precision` says", 0, 1)
+    polish: float = setting(
+        0.25, "share of the budget, at its end, in which bf16 gives way to fp32, or tf32 on a GPU", 0, 1
+    )
     compiler: Literal["auto", "eager", "inductor"] = setting("auto", "`inductor` runs torch.compile on the loss")
     seed: int = setting(0, "seeds the weights and the training data", 0, 2**31)
 

@@ -1,7 +1,7 @@
 """A trained solver as a function: values and Greeks in the user's units, inside the trained ranges."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ from .model import Model
 from .settings import Settings
 
 SOLVER_FILE = "solver.safetensors"
+Place = Callable[[int], str]
+"""Names a row in a message."""
 _PIECE = {"cpu": 2048, "cuda": 2**18}
 
 
@@ -34,13 +36,13 @@ class Solver:
         self.low, self.high = torch.tensor(np.stack([domain.low - slack, domain.high + slack]))
 
     def __call__(self, table: Any = None, /, **inputs: Any) -> Any:
-        points, restore = self._gather(table, inputs)
-        return restore(self.values(points))
+        blocks, restore = self._gather(table, inputs)
+        return restore(self.values(*blocks))
 
     def greeks(self, table: Any = None, /, **inputs: Any) -> dict[str, Any]:
         """`u`, and `du_d<column>` for each column."""
-        points, restore = self._gather(table, inputs)
-        values, slopes = self.values_and_slopes(points)
+        blocks, restore = self._gather(table, inputs)
+        values, slopes = self.values_and_slopes(*blocks)
         names = [f"du_d{column}" for column in self.domain.columns]
         return {"u": restore(values), **{name: restore(slope) for name, slope in zip(names, slopes.T, strict=True)}}
 
@@ -49,45 +51,27 @@ class Solver:
         for name in (first, second):
             if name not in self.domain.columns:
                 raise InputError(f"The solver has no column {name!r}. {suggest(name, self.domain.columns)}")
-        points, restore = self._gather(table, inputs)
-        self.check(points)
+        blocks, restore = self._gather(table, inputs)
         i, j = self.domain.columns.index(first), self.domain.columns.index(second)
         results = []
         with torch.enable_grad():
-            for piece in self._pieces(points.detach()):
+            for piece in map(Tensor.detach, self._pieces(blocks)):
                 (slopes,) = torch.autograd.grad(self.model(piece.requires_grad_()).sum(), piece, create_graph=True)
                 results.append(torch.autograd.grad(slopes[:, i].sum(), piece)[0][:, j])
         return restore(torch.cat(results))
 
-    def values(self, points: Tensor) -> Tensor:
-        """(rows,) for a matrix (rows, columns), in the order of `domain.columns`."""
-        self.check(points)
-        return torch.cat([self.model(piece) for piece in self._pieces(points)])
+    def values(self, *blocks: Tensor, place: Place = "row {}".format) -> Tensor:
+        """(rows,) for a matrix (rows, columns) in the order of `domain.columns`, which may come in blocks of columns."""
+        return torch.cat([self.model(piece) for piece in self._pieces(blocks, place)])
 
-    def values_and_slopes(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        self.check(points)
+    def values_and_slopes(self, *blocks: Tensor, place: Place = "row {}".format) -> tuple[Tensor, Tensor]:
         values, slopes = [], []
         with torch.enable_grad():
-            for piece in self._pieces(points.detach()):
+            for piece in map(Tensor.detach, self._pieces(blocks, place)):
                 value = self.model(piece.requires_grad_())
                 slopes.append(torch.autograd.grad(value.sum(), piece)[0])
                 values.append(value.detach())
         return torch.cat(values), torch.cat(slopes)
-
-    def check(self, points: Tensor, place: Callable[[int], str] = "row {}".format) -> None:
-        """Refuses the first value that is outside its trained range, or not a number."""
-        if not len(points):
-            return
-        points, low, high = points.detach(), self.low.to(points.device), self.high.to(points.device)
-        if self.extrapolate:
-            low, high = torch.full_like(low, -1e38), torch.full_like(high, 1e38)
-        if ((points.amin(0) >= low) & (points.amax(0) <= high)).all():
-            return
-        row, column = (~((points >= low) & (points <= high))).nonzero()[0].tolist()
-        raise InputError(
-            f"{place(row)}, column {self.domain.columns[column]}: {points[row, column]:.8g} is outside the trained "
-            f"range [{self.domain.low[column]:g}, {self.domain.high[column]:g}]. Train on a range that holds it."
-        )
 
     def to(self, device: torch.device | str) -> "Solver":
         self.model.to(device)
@@ -112,18 +96,32 @@ class Solver:
         model.load_state_dict(weights)
         return cls(model.requires_grad_(False).eval(), domain, ProblemSpec(**header["problem"]), extrapolate)
 
-    def _pieces(self, points: Tensor) -> Iterable[Tensor]:
+    def _pieces(self, blocks: Sequence[Tensor], place: Place = "row {}".format) -> Iterator[Tensor]:
+        """As many rows as fit the cache. Refuses the first value that is outside its range, or not a number."""
         like = self.model.center
-        return (piece.to(like) for piece in points.split(_PIECE[like.device.type]))
+        low, high, size = self.low.to(like), self.high.to(like), _PIECE[like.device.type]
+        if self.extrapolate:
+            low, high = torch.full_like(low, -1e38), torch.full_like(high, 1e38)
+        for number, parts in enumerate(zip(*(block.split(size) for block in blocks), strict=True)):
+            piece = (torch.cat(parts, 1) if len(parts) > 1 else parts[0]).to(like)
+            plain = piece.detach()
+            if (excess := plain.clamp(low, high).sub_(plain).abs_()).sum() != 0:
+                row, column = (excess != 0).nonzero()[0].tolist()
+                span = f"[{self.domain.low[column]:g}, {self.domain.high[column]:g}]"
+                raise InputError(
+                    f"{place(number * size + row)}, column {self.domain.columns[column]}: {plain[row, column]:.7g} "
+                    f"is outside the trained range {span}. Train on a range that holds it."
+                )
+            yield piece
 
-    def _gather(self, table: Any, inputs: dict[str, Any]) -> tuple[Tensor, Callable[[Tensor], Any]]:
-        """The matrix of points, and the function that gives a result the caller's type and shape."""
+    def _gather(self, table: Any, inputs: dict[str, Any]) -> tuple[list[Tensor], Callable[[Tensor], Any]]:
+        """Blocks of columns, and the function that gives a result the caller's type and shape."""
         if table is not None:
             if inputs or not hasattr(table, "columns"):
                 raise InputError(f"Pass one DataFrame, or else these inputs by name: {', '.join(self.domain.boxes)}.")
             columns = table.iloc[:, find_columns(table.columns, self.domain.columns)]
             points = _numbers("The table", columns.to_numpy(na_value=np.nan))
-            return points, lambda result: table._constructor_sliced(result.cpu().numpy(), table.index, name="u")
+            return [points], lambda result: table._constructor_sliced(result.cpu().numpy(), table.index, name="u")
         for name in inputs.keys() - self.domain.boxes.keys():
             raise InputError(f"The solver has no input {name!r}. {suggest(name, self.domain.boxes)}")
         tensors = [value for value in inputs.values() if isinstance(value, Tensor)]
@@ -143,18 +141,18 @@ class Solver:
         except ValueError:
             shapes = ", ".join(f"{name} {tuple(np.shape(value))}" for name, value in inputs.items())
             raise InputError(f"The inputs do not broadcast against each other: {shapes}.") from None
-        points = torch.cat([part.expand(*shape, part.shape[-1]) for part in parts], -1).view(-1, self.domain.size)
+        blocks = [part.expand(*shape, part.shape[-1]).reshape(-1, part.shape[-1]) for part in parts]
 
         def restore(result: Tensor) -> Any:
             result = result.reshape(shape).to(device)
             return result if tensors else result.numpy() if shape else result.item()
 
-        return points, restore
+        return blocks, restore
 
 
 def _numbers(name: str, value: Any) -> Tensor:
     try:
-        return value.float() if isinstance(value, Tensor) else torch.from_numpy(np.array(value, np.float32))
+        return value.float() if isinstance(value, Tensor) else torch.from_numpy(np.require(value, np.float32, "CW"))
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} must hold numbers: {error}.") from None
 

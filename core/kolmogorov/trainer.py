@@ -70,8 +70,10 @@ class Trainer:
         if settings.compiler == "inductor":
             torch.compiler.reset()  # A reused worker would otherwise reach the recompile limit and fall back.
             self.objective = torch.compile(self.objective, dynamic=False)
+        wider = "tf32" if device.type == "cuda" else "fp32"
+        self.final_precision = wider if settings.precision == "bf16" else settings.precision
         graphed = device.type == "cuda" and not parallel and settings.optimizer != "muon"
-        self.graphs = {precision: GraphedStep() for precision in ("fp32", settings.precision) if graphed}
+        self.graphs = {precision: GraphedStep() for precision in (self.final_precision, settings.precision) if graphed}
 
     def advance(self, count: int, deadline: float = math.inf, wait: bool = True) -> None:
         """Takes `count` steps, or fewer if the budget ends or time.perf_counter() passes `deadline`.
@@ -82,7 +84,7 @@ class Trainer:
         with using_threads(self.threads):
             for step in range(self.step, min(self.step + count, self.steps)):
                 self.optimizer.prepare(step, learning_rate(settings, step, self.steps))
-                precision = "fp32" if step >= (1 - settings.polish) * self.steps else settings.precision
+                precision = self.final_precision if step >= (1 - settings.polish) * self.steps else settings.precision
                 if self.graphs:
                     self.graphs[precision](partial(self._update, precision), *self.batches[step])
                 else:

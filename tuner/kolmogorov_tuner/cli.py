@@ -4,6 +4,7 @@ import argparse
 import os
 import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -94,8 +95,9 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def entry() -> None:
+    """Skips the interpreter's clean-up, which takes torch a second, and after a signal can wait for a dead Ray."""
     status = main()
-    if status > 128:  # After a signal, Ray's exit hooks may wait for services that are gone.
+    with suppress(OSError):
+        sys.stdout.flush()
         sys.stderr.flush()
-        os._exit(status)
-    sys.exit(status)
+    os._exit(status)

@@ -74,6 +74,7 @@ def ray_session() -> Iterator[None]:
                 # Ray asks the cloud metadata addresses where it runs, unless the home folder has this file.
                 Path(home, "ray_bootstrap_config.yaml").write_text("{}")
                 private = {"HOME": home, REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
+                ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # Read on import, which may be long past.
                 with environment({**private, "MLFLOW_TRACKING_URI": None}):
                     ray.init("local", include_dashboard=False, object_store_memory=2**28, **quiet)
             yield

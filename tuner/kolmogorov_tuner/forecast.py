@@ -11,9 +11,6 @@ from .record import Trial
 from .spec import Spec
 from .study import Study
 
-# A Table 5 step on an H100 against one CPU core, roughly. It decides no more than whether to warn.
-_GPU_GAIN = 500
-
 
 def sample_trials(spec: Spec, hardware: Hardware, count: int, ranks: int = 1) -> list[Trial]:
     """The first of them are the search's own first trials."""
@@ -39,5 +36,5 @@ def full_budgets(options: SearchOptions) -> float:
 
 def nominal_seconds(spec: Spec, hardware: Hardware, slots: int, ranks: int) -> float:
     budget = spec.search.compute or statistics.fmean(t.steps * t.step_cost for t in sample_trials(spec, hardware, 3))
-    speed = _GPU_GAIN if hardware.cuda else spec.resources.cpus_per_trial
-    return budget * full_budgets(spec.search) / (slots * ranks * speed)
+    speed = (spec.resources.gpus_per_trial or 1) if hardware.cuda else spec.resources.cpus_per_trial
+    return budget * full_budgets(spec.search) / (slots * speed)

@@ -17,7 +17,7 @@ class SearchOptions:
     trials: int = setting(0, "how many trials; `auto` is the size of the grid, or 16", 1, MAX_TRIALS, auto=True)
     steps: int | None = setting(None, "a trial's full budget in steps", 1, 10**9)
     compute: float | None = quantity(
-        "duration", "the budget in nominal seconds of one CPU core, 20s if `steps` is not given", 1e-3, 1e9
+        "duration", "the budget in nominal seconds of one CPU core or one H100, 20s if `steps` is not given", 1e-3, 1e9
     )
     time_limit: float | None = quantity("duration", "ends the whole search, counted from its first trial", 0.1, 1e9)
     target_error: float | None = setting(None, "a trial is complete once its error is below this", 1e-12, 1e6)

@@ -4,30 +4,24 @@ import time
 from dataclasses import asdict, replace
 from typing import Any
 
+from kolmogorov.cost import step_seconds
 from kolmogorov.errors import cause_of
 from kolmogorov.hardware import Hardware
 from kolmogorov.model import parameter_count
-from kolmogorov.pilot import resolve, step_seconds
+from kolmogorov.pilot import resolve
 
 from .record import Trial
 from .spec import Spec
 
-_TYPICAL_STEP_SECONDS = 2e-3
-
-
-def budget_seconds(steps: int) -> float:
-    """About how long a budget in steps lasts, for the choices that are made before the pace is known."""
-    return steps * _TYPICAL_STEP_SECONDS
-
 
 def plan_trial(spec: Spec, name: str, params: dict[str, Any], hardware: Hardware, ranks: int = 1) -> Trial:
     problem, options = spec.problem_of(params).build(), spec.search
-    seconds = budget_seconds(options.steps) if options.steps else options.compute or 0.0
+    seconds = options.compute or 0.0
     settings = spec.settings_of(params)
     try:
-        settings = resolve(problem, settings, hardware, seconds)
+        settings = resolve(problem, settings, hardware, seconds, options.steps or 0)
         settings = replace(settings, batch_size=max(2, round(settings.batch_size / ranks)) * ranks)
-        cost = step_seconds(problem, settings)
+        cost = step_seconds(problem, settings, hardware.cuda)
     except Exception as error:  # The pilot runs the problem's code with this trial's settings.
         return Trial(name, params, asdict(settings), 0, 0, 0.0, time.time(), state="failed", cause=cause_of(error))
     steps = options.steps or max(options.reports, round(seconds / cost))

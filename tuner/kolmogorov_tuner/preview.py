@@ -51,7 +51,8 @@ def preview(spec: Spec) -> Preview:
     trials = sample_trials(spec, Hardware.of(device), _SAMPLES)
     if failed := next((trial for trial in trials if trial.state == "failed"), None):
         raise InputError(f"A trial with {describe(failed.params) or 'these settings'} would fail: {failed.cause}")
-    slots = max(1, len(os.sched_getaffinity(0)) // resources.cpus_per_trial)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    slots = max(1, cores // resources.cpus_per_trial)
     if device.type == "cuda":
         slots = max(1, min(slots, int(torch.cuda.device_count() / (resources.gpus_per_trial or 1))))
     slots = min(slots, resources.max_concurrent or slots, options.trials)
@@ -89,7 +90,8 @@ def preview(spec: Spec) -> Preview:
 def _measure(spec: Spec, trial: Trial, device: torch.device) -> tuple[float, float, float]:
     """Real over nominal seconds per step, seconds per evaluation, and bytes. Slow steps get a smaller batch."""
     problem, full = spec.problem_of(trial.params).build(), Settings(**trial.settings)
-    affordable = _STEP_SECONDS * (100 if device.type == "cuda" else 1) / trial.step_cost
+    inputs, cuda = problem.domain.size, device.type == "cuda"
+    affordable = _STEP_SECONDS / trial.step_cost
     small = replace(full, batch_size=max(2, int(full.batch_size * min(1, affordable))), compiler="eager")
     trainer = Trainer(problem, small, 10**6, device)
     features, labels = trainer.batches[0]
@@ -102,14 +104,14 @@ def _measure(spec: Spec, trial: Trial, device: torch.device) -> tuple[float, flo
 
     with torch.autograd.graph.saved_tensors_hooks(remember, lambda tensor: tensor):
         trainer.objective(features, labels, small.precision == "bf16")
-    trainer.advance(4 if device.type == "cuda" else 1)
+    trainer.advance(4 if cuda else 1)
     step, seconds = trainer.step, trainer.seconds
     trainer.advance(max(8, trainer.batches.per_block), time.perf_counter() + _TIMING_SECONDS)
     step_seconds = (trainer.seconds - seconds) / (trainer.step - step)
     # Labels are drawn by the block, so only a timing that crossed into the next one has them in it.
-    nominal = network_seconds(small, problem.domain.size)
+    nominal = network_seconds(small, inputs, cuda)
     if trainer.step > trainer.batches.per_block:
-        nominal += (trial.step_cost - network_seconds(full, problem.domain.size)) * small.batch_size / full.batch_size
+        nominal += (trial.step_cost - network_seconds(full, inputs, cuda)) * small.batch_size / full.batch_size
     scale = full.batch_size / small.batch_size
     size = 1.5 * scale * sum(saved.values()) + 2 * trainer.batches.features.nbytes + 50 * trial.parameters
     scoring = 0.01 + step_seconds / 3 * (2**14 if problem.defines("solution") else 2**10) / small.batch_size

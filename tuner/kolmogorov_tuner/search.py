@@ -90,6 +90,8 @@ def _create(folder: Path, spec: Spec, uri: str) -> Record:
     identity = uuid.uuid4().hex
     storage = spec.search.storage or os.environ.get("TUNER_STORAGE")
     if storage:
+        if "://" in storage and "@" in storage:
+            raise InputError("The storage URI holds credentials, which would be recorded. Use the AWS_* variables.")
         root, mark, query = (storage if "://" in storage else str(lasting(storage))).partition("?")
         storage = f"{root.rstrip('/')}/{identity}{mark}{query}"
     versions = {"python": platform.python_version()} | {name: metadata.version(name) for name in _PACKAGES}
@@ -122,6 +124,7 @@ def _has_work(record: Record) -> bool:
 def _drive(record: Record) -> Record:
     uri = tracking_uri(record.search.tracking_uri)
     record.search.state, record.search.cause, record.search.tracking_uri = "running", "", masked(uri, uri)
+    record.search.winner = None
     record.save()
     write_atomically(record.folder / "spec.yaml", record.spec.text)
     if record.spec.problem.file:

@@ -186,8 +186,6 @@ def _read_search(node: Node, space: Space, defaults: Settings) -> SearchOptions:
     search, written = read_section(SearchOptions, node), node.mapping()
     if search.steps and search.compute:
         written["compute"].refuse("and search.steps are two budgets. Keep one.")
-    if search.storage and "://" in search.storage and "@" in search.storage:
-        written["storage"].refuse("holds credentials, which would be recorded. Put them in the environment.")
     if "first_rung" in written and search.first_rung > search.reports and search.scheduler == "asha":
         written["first_rung"].refuse(f"is past the last of {search.reports} reports. Lower it, or raise `reports`.")
     only_grids = all(axis.kind == "grid" for axis in space.axes.values())

@@ -51,12 +51,11 @@ def predict(arguments: Namespace) -> None:
             raise InputError(f"{table.name} has a column {taken[0]} already, which predict adds. Rename or remove it.")
         pending = [table.header + added]  # Held back, so that a small table's error comes with no output.
         for chunk in table.chunks():
-            solver.check(chunk.numbers, chunk.place)
             if arguments.greeks:
-                values, slopes = solver.values_and_slopes(chunk.numbers)
+                values, slopes = solver.values_and_slopes(chunk.numbers, place=chunk.place)
                 results = [values, *slopes.T]
             else:
-                results = [solver.values(chunk.numbers)]
+                results = [solver.values(chunk.numbers, place=chunk.place)]
             for result in results:
                 for row, text in zip(chunk.rows, map("{:.9g}".format, result.tolist()), strict=True):
                     row.append(text)
@@ -109,8 +108,7 @@ def _errors_on_table(solver: Solver, name: str) -> dict[str, float]:
     with open_table(name, [*solver.domain.columns, "exact"]) as table, torch.no_grad():
         for chunk in table.chunks():
             points, exact = chunk.numbers[:, :-1], chunk.numbers[:, -1]
-            solver.check(points, chunk.place)
-            errors = relative_errors(solver.values(points), exact)
+            errors = relative_errors(solver.values(points, place=chunk.place), exact)
             count, total, largest = count + len(errors), total + errors.sum().item(), max(largest, errors.max().item())
     if not count:
         raise InputError(f"{name} has a header but no rows.")

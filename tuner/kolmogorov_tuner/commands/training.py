@@ -75,7 +75,6 @@ def _train(config: Config, seconds: float | None, progress: Callable[[float], No
     from kolmogorov.timed import train_for
     from kolmogorov.trainer import Trainer
 
-    from ..planning import budget_seconds
     from .solving import reference_with_progress
 
     def diverged(trainer: Trainer) -> WorkError:
@@ -92,7 +91,7 @@ def _train(config: Config, seconds: float | None, progress: Callable[[float], No
         if seconds:
             trainer = train_for(problem, config.settings, seconds, device, watch)
         else:
-            settings = resolve(problem, config.settings, Hardware.of(device), budget_seconds(config.steps))
+            settings = resolve(problem, config.settings, Hardware.of(device), steps=config.steps)
             trainer = Trainer(problem, settings, config.steps, device)
             while trainer.step < trainer.steps:
                 trainer.advance(math.ceil(config.steps / _UPDATES))
