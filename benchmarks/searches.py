@@ -91,7 +91,9 @@ def efficiency():
         random = [f"search.seed={seed}", "search.sampler=random"]
         plain = history(f"plain{seed}", *random, "search.scheduler=none")
         # The authors' design: the first rung at a third of the budget, and Ray's reduction factor.
-        authors = history(f"authors{seed}", *random, "average=0", "search.first_rung=3", "search.reduction=4")
+        authors = history(
+            f"authors{seed}", *random, "average=0", "first_dip=1", "search.first_rung=3", "search.reduction=4"
+        )
         limit = f"search.time_limit={plain.wall_seconds * 2 / 3:.0f}s"
         ours = history(f"ours{seed}", f"search.seed={seed}", "search.trials=1000", limit)
         times = [seconds_to(ours, final_error(baseline)) for baseline in (plain, authors)]
@@ -106,7 +108,7 @@ def efficiency():
 
 def rungs():
     """How well each report predicts the final ranking, on random trials with the shipped budget."""
-    search("rungs", "search.sampler=random", "search.scheduler=none", "search.trials=20")
+    search("rungs", "search.sampler=random", "search.scheduler=none", "search.trials=20", f"first_dip={1 / 9}")
     completed = [trial for trial in Record.open(Path("rungs")).searched if trial.state == "completed"]
     errors = pd.DataFrame([report.l1_error for report in trial.reports] for trial in completed)
     top = errors.iloc[:, -1].rank(pct=True) <= 0.2

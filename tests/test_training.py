@@ -78,6 +78,8 @@ CHANGES = {
     "patience_horizon": 2_000_000,
     "warmup": 0.3,
     "anneal": 0.2,
+    "first_dip": 0.4,
+    "dip_spacing": 2,
     "average": 0.9,
     "loss_weighting": 0,
     "precision": "fp32",
@@ -89,7 +91,7 @@ CHANGES = {
 def test_every_setting_has_an_effect():
     assert {field.name for field in fields(Settings)} - set(CHANGES) == {"compiler"}
     base = {"scheme": "euler", "euler_steps": 4, "paths": 4, "estimator": "plain", "precision": "bf16"}
-    base |= {"features": "squares", "learning_rate": 1e-2, "steps": 20}
+    base |= {"features": "squares", "learning_rate": 1e-2, "steps": 20, "first_dip": 0.3}
     before = outputs(trainer_with(**base))
     idle = [
         name for name, value in CHANGES.items() if torch.equal(outputs(trainer_with(**base | {name: value})), before)
@@ -102,7 +104,16 @@ def test_the_paper_recipe_decays_as_table_5_says_and_sooner_on_a_short_budget():
     assert [learning_rate(paper, step, 22_000) for step in (0, 3999, 4000, 8000)] == [1e-2, 1e-2, 2.5e-3, 6.25e-4]
     assert [paper.patience_for(steps) for steps in (2200, 40_000)] == [400, 4000]
     resolved = resolve(SPEC.build(), paper, Hardware(cuda=False, bf16=True), 1e4)
-    assert resolved == replace(paper, scheme="exact", euler_steps=1, compiler="eager")
+    assert resolved == replace(paper, scheme="exact", euler_steps=1, dip_spacing=3, compiler="eager")
+
+
+def test_the_rate_dips_to_zero_at_each_rung_and_recovers():
+    plain = replace(FAST, learning_rate=1, first_dip=1)
+    shares = [
+        learning_rate(replace(plain, first_dip=1 / 9, dip_spacing=3), step, 900) / learning_rate(plain, step, 900)
+        for step in range(900)
+    ]
+    assert max(shares[99], shares[299]) < 0.01 and {shares[60], shares[101], shares[230], *shares[301:]} == {1}
 
 
 def test_the_closed_form_never_feeds_training():

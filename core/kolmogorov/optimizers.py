@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from .settings import Settings
 from .soap import Soap
 
+_DIP_SHARE = 0.3
+
 
 class Optimizer(Protocol):
     def prepare(self, step: int, rate: float) -> None:
@@ -22,12 +24,20 @@ class Optimizer(Protocol):
 
 
 def learning_rate(settings: Settings, step: int, steps: int) -> float:
-    """Step decay, under a linear warm-up and a linear anneal. `step` counts from 0."""
+    """Step decay, under a linear warm-up and a linear anneal. `step` counts from 0.
+
+    At a high rate the error mostly shows the rate. A dip before each rung lets ASHA see what a trial has learnt.
+    """
     rate = settings.learning_rate * settings.lr_decay ** (step // settings.patience_for(steps))
     if settings.warmup:
         rate *= min(1.0, (step + 1) / math.ceil(settings.warmup * steps))
     if settings.anneal:
         rate *= min(1.0, max(1, steps - step) / (settings.anneal * steps))
+    start, end = 0.0, settings.first_dip * steps
+    while 0 < end <= step:
+        start, end = end, end * settings.dip_spacing
+    if 0 < end < steps - 1:
+        rate *= min(1.0, (end - step) / (_DIP_SHARE * (end - start))) ** 2
     return rate
 
 

@@ -106,6 +106,7 @@ def resolve(problem: Problem, settings: Settings, hardware: Hardware, seconds: f
     if settings.scheme == "exact" and not exact_sampler(problem):
         raise InputError(f"scheme is exact, but {type(problem).__name__} has no exact sampler. Use auto.")
     inputs = problem.domain.size
+    settings = replace(settings, first_dip=settings.first_dip or 1.0, dip_spacing=settings.dip_spacing or 3.0)
     with using_threads(1):
         simulator = choose_simulator(problem, settings.scheme, settings.euler_steps)
         settings = replace(settings, scheme=simulator.scheme, euler_steps=simulator.steps)

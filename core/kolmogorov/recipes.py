@@ -49,6 +49,7 @@ _PAPER = Settings(
     patience=4000,
     warmup=0,
     anneal=0,
+    first_dip=1,
     average=0,
     loss_weighting=0,
     precision="fp32",

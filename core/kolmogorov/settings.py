@@ -47,7 +47,17 @@ class Settings:
     patience_horizon: int = setting(1_000_000, "a budget below this shrinks `patience` in proportion", 1, 10**9)
     warmup: float = setting(0.01, "share of the budget over which the rate rises", 0, 1)
     anneal: float = setting(0.9, "share of the budget, at its end, over which the rate falls to zero", 0, 1)
-    average: float = setting(0.15, "share of the steps so far that the scored weights average over", 0, 1)
+    first_dip: float = setting(
+        0,
+        "share of the budget at which the rate first dips to zero; `auto` is ASHA's first rung, and 1 is never",
+        1e-3,
+        1,
+        auto=True,
+    )
+    dip_spacing: float = setting(
+        0, "each dip is this many times later than the last; `auto` follows ASHA", 1.5, 1000, auto=True
+    )
+    average: float = setting(0.05, "share of the steps so far that the scored weights average over", 0, 1)
     loss_weighting: float = setting(2.0, "k; the squared loss is weighted by 1/(1+|prediction|)^k", 0, 2)
 
     precision: Literal["auto", "fp32", "tf32", "bf16"] = setting("auto", "arithmetic of the hidden layers")

@@ -61,7 +61,7 @@ class Solver:
         return restore(torch.cat(results))
 
     def values(self, *blocks: Tensor, place: Place = "row {}".format) -> Tensor:
-        """(rows,) for a matrix (rows, columns) in the order of `domain.columns`, which may come in blocks of columns."""
+        """(rows,) for a matrix (rows, columns) in the order of `domain.columns`, or for its blocks of columns."""
         return torch.cat([self.model(piece) for piece in self._pieces(blocks, place)])
 
     def values_and_slopes(self, *blocks: Tensor, place: Place = "row {}".format) -> tuple[Tensor, Tensor]:

@@ -39,6 +39,8 @@ def _idle(name: str, spec: "Spec", draw: dict[str, Any]) -> str:
         return "the budget ends before the first decay" if shortest.patience_for(steps) >= steps else ""
     if name == "residual" and (settings.architecture == "feedforward" or settings.levels in (1, 2)):
         return "only a multilevel network with 3 or more levels has residual connections"
+    if name == "dip_spacing" and (settings.first_dip == 1 or not (settings.first_dip or spec.search.rungs)):
+        return "the rate never dips; lower `first_dip`"
     if name == "polish" and settings.precision in ("fp32", "tf32"):
         return "precision is never bf16"
     if name == "euler_steps" and _is_exact(spec, settings):

@@ -18,6 +18,9 @@ def plan_trial(spec: Spec, name: str, params: dict[str, Any], hardware: Hardware
     problem, options = spec.problem_of(params).build(), spec.search
     seconds = options.compute or 0.0
     settings = spec.settings_of(params)
+    if options.rungs:
+        first_dip = settings.first_dip or options.first_rung / options.reports
+        settings = replace(settings, first_dip=first_dip, dip_spacing=settings.dip_spacing or options.reduction)
     try:
         settings = resolve(problem, settings, hardware, seconds, options.steps or 0)
         settings = replace(settings, batch_size=max(2, round(settings.batch_size / ranks)) * ranks)
