@@ -1,5 +1,6 @@
 """The Multilevel network of the paper's Definition 1, and its feed-forward baseline."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -18,7 +19,9 @@ class Level(nn.Module):
         self.activation = _ACTIVATIONS[settings.activation]
         self.maps = nn.ModuleList(nn.Linear(width if i else features, width, settings.bias) for i in range(blocks))
         self.output = nn.Linear(width, 1)
-        norm = partial(nn.BatchNorm1d, eps=1e-8) if settings.norm == "batch" else nn.LayerNorm
+        norm: Callable[[int], nn.Module] = (
+            partial(nn.BatchNorm1d, eps=1e-8) if settings.norm == "batch" else nn.LayerNorm
+        )
         self.norms = nn.ModuleList(norm(width) for _ in range(blocks) if settings.norm != "none")
 
     def forward(self, features: Tensor, above: list[Tensor]) -> tuple[Tensor, list[Tensor]]:

@@ -152,7 +152,9 @@ class Solver:
 
 def _numbers(name: str, value: Any) -> Tensor:
     try:
-        return value.float() if isinstance(value, Tensor) else torch.from_numpy(np.require(value, np.float32, "CW"))
+        return (
+            value.float() if isinstance(value, Tensor) else torch.from_numpy(np.require(value, np.float32, ["C", "W"]))
+        )
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} must hold numbers: {error}.") from None
 

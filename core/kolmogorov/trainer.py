@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
@@ -69,7 +70,9 @@ class Trainer:
             self.objective = nn.parallel.DistributedDataParallel(objective, broadcast_buffers=False)
         if settings.compiler == "inductor":
             torch.compiler.reset()  # A reused worker would otherwise reach the recompile limit and fall back.
-            self.objective = torch.compile(self.objective, dynamic=False)
+            # Widths such as 265 miss the tensor cores' fast kernels unless they are padded.
+            options: dict[str, Any] = {"force_shape_pad": device.type == "cuda"}
+            self.objective = torch.compile(self.objective, dynamic=False, options=options)
         wider = "tf32" if device.type == "cuda" else "fp32"
         self.final_precision = wider if settings.precision == "bf16" else settings.precision
         graphed = device.type == "cuda" and not parallel and settings.optimizer != "muon"
