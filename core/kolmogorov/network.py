@@ -8,7 +8,12 @@ from torch import Tensor, nn
 
 from .settings import Settings
 
-_ACTIVATIONS = {"silu": nn.functional.silu, "gelu": nn.functional.gelu, "relu": torch.relu, "tanh": torch.tanh}
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "silu": nn.functional.silu,
+    "gelu": nn.functional.gelu,
+    "relu": torch.relu,
+    "tanh": torch.tanh,
+}
 
 
 class Level(nn.Module):

@@ -15,6 +15,7 @@ from typing import Any
 from kolmogorov.errors import InputError, WorkError
 from kolmogorov.hardware import Hardware, default_device
 
+from .autoscaler import launchable_nodes
 from .console import say
 from .options import Resources
 from .storage import MARKER, Storage
@@ -100,14 +101,14 @@ class Placement:
 def place(resources: Resources) -> Placement:
     """Refuses a trial that fits neither the nodes that are up nor those that the cluster can add."""
     present = [node["Resources"] for node in _nodes()]
-    possible = _launchable_nodes()
+    possible = launchable_nodes() if os.environ.get("RAY_ADDRESS") else []
     gpus = resources.gpus_per_trial
     if gpus is None:
-        gpus = float(any(node.get("GPU") for node in present + possible))
+        gpus = float(any(node.get("GPU") for node in present + (possible or [])))
     wanted = {"CPU": resources.cpus_per_trial, "GPU": min(gpus, 1), "memory": resources.memory_per_trial}
     bundle = {name: amount for name, amount in wanted.items() if amount}
     ranks = max(1, int(gpus))
-    can_grow = resources.wait_for_nodes or any(_copies(bundle, node) for node in possible)
+    can_grow = resources.wait_for_nodes or possible is None or any(_copies(bundle, node) for node in possible)
     placement = Placement(bundle, ranks, resources.max_concurrent, can_grow)
     if placement.slots() or can_grow:
         return placement
@@ -132,7 +133,8 @@ def inspect_workers(placement: Placement, storage: Storage) -> Hardware:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    visit = ray.remote(_visit)
+    # Ray may hide the GPUs from a task that reserves none.
+    visit = ray.remote(num_gpus=placement.bundle.get("GPU", 0))(_visit)
     nodes = [node for node in _nodes() if _copies(placement.bundle, node["Resources"])]
     visits = [
         visit.options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False))
@@ -140,7 +142,7 @@ def inspect_workers(placement: Placement, storage: Storage) -> Hardware:
     ]
     if not nodes:  # Asking for a trial's resources makes the cluster grow.
         say(f"Waiting for a node with {placement.bundle}.")
-        visits = [visit.options(num_cpus=placement.bundle["CPU"], num_gpus=placement.bundle.get("GPU", 0))]
+        visits = [visit.options(num_cpus=placement.bundle["CPU"])]
     try:
         found = ray.get([task.remote(storage.uri, "GPU" in placement.bundle) for task in visits])
     except ray.exceptions.RayError as error:
@@ -173,14 +175,6 @@ def _nodes() -> list[dict[str, Any]]:
     import ray
 
     return [node for node in ray.nodes() if node["Alive"]]
-
-
-def _launchable_nodes() -> list[dict[str, float]]:
-    """The node types of Ray's autoscaler, if one runs."""
-    from ray._private.state import state
-
-    config = state.get_cluster_config()
-    return [dict(group.resources) for group in config.node_group_configs if group.max_count] if config else []
 
 
 def _copies(bundle: dict[str, float], node: dict[str, float]) -> int:
