@@ -3,6 +3,7 @@
 PYTHONPATH=core python benchmarks/gpu.py [checks] [throughput] [accuracy] [memory]
 """
 
+import itertools
 import sys
 import time
 from dataclasses import replace
@@ -48,13 +49,13 @@ def settings_for(problem, base=FAST, **changes):
 
 def check_simulation():
     generator = torch.Generator().manual_seed(1)
-    for name in STEPPED:
+    for name, paths in itertools.product(STEPPED, (1, 50)):
         problem = ProblemSpec.named(name, ROOT).build()
         points = problem.domain.sample(64, generator).view(16, 4, -1)
-        noise = torch.randn(16, 50, 25, problem.noise_size, generator=generator)
+        noise = torch.randn(16, paths, 25, problem.noise_size, generator=generator)
         expected = euler_maruyama(problem, problem.domain.split(points[:, :, None]), noise[:, None])
         found = fused_euler(problem, CUDA)(points.to(CUDA), noise.to(CUDA))
-        check(f"fused Euler against the CPU, {name}", distance([found], [expected]), 1e-4)
+        check(f"fused Euler against the CPU, {name}, {paths} paths", distance([found], [expected]), 1e-4)
     problem = ProblemSpec("heat_gaussian", dim=6, ranges={"sigma": [0, 0.5]}).build()
     points = problem.domain.sample(16, generator)
     for estimator in ("plain", "antithetic", "sobol", "wide", "radial", "spherical"):

@@ -62,10 +62,10 @@ def test_weak_order(scheme, expected):
     assert order(steps, errors) == pytest.approx(expected, abs=0.15)
 
 
-def assert_fused_is_plain(problem):
+def assert_fused_is_plain(problem, paths=37):
     generator = torch.Generator().manual_seed(1)
     points = problem.domain.sample(15, generator).view(5, 3, -1)
-    noise = torch.randn(5, 37, 12, problem.noise_size, generator=generator)
+    noise = torch.randn(5, paths, 12, problem.noise_size, generator=generator)
     expected = euler_maruyama(problem, problem.domain.split(points[:, :, None]), noise[:, None])
     torch.testing.assert_close(fused_euler(problem, CPU)(points, noise), expected, rtol=1e-3, atol=1e-4)
 
@@ -73,6 +73,10 @@ def assert_fused_is_plain(problem):
 @pytest.mark.parametrize("name", ["basket_put", "examples/heston_put.py:HestonPut", "benchmarks/problems.py:Exchange"])
 def test_the_fused_simulator_is_the_plain_one(name):
     assert_fused_is_plain(ProblemSpec.named(name, ROOT).build())
+
+
+def test_the_fused_simulator_takes_few_paths_without_padding():
+    assert_fused_is_plain(ProblemSpec("basket_put").build(), paths=2)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .kernels import LANES, program_of
+from .kernels import LANES, lanes_for, program_of
 from .labels import Labeler
 from .model import feature_count
 from .network import depths, width
@@ -54,7 +54,8 @@ def label_seconds(simulator: Simulator, estimator: Estimator, paths: int, sharin
     if simulator.scheme != "exact" and (program := program_of(problem)):
         functions = sum(bool(re.search(r"exp|log|sin|cos|power", line)) for line in program.per_step)
         step = (len(program.per_step) + 10) * _FUSED_LINE + functions * _FUSED_FUNCTION
-        padded = -(-labeler.rule.paths // LANES) * LANES
+        paths = labeler.rule.paths
+        padded = -(-paths // LANES) * LANES if lanes_for(paths) > 1 else paths * LANES // 2
         seconds += padded * simulator.steps * (1.5 if simulator.scheme == "richardson" else 1) * step
     return seconds
 

@@ -81,30 +81,37 @@ def kernel(points, noise, out, sharing, steps, tiles):
 """
 
 
+def lanes_for(paths: int) -> int:
+    """The paper's single path per point would be almost all padding."""
+    return 1 if paths <= 2 else LANES
+
+
 class Kernel:
     def __init__(self, problem: Problem, program: Program, device: torch.device) -> None:
         self.size = len(program.next_state)
-        source = _triton_source(problem, program) if device.type == "cuda" else _numba_source(problem, program)
-        self.function = _import(source).kernel
+        write = _triton_source if device.type == "cuda" else _numba_source
+        self.compiled = cache(lambda lanes: _import(write(problem, program, lanes)).kernel)
 
     def __call__(self, points: Tensor, noise: Tensor) -> Tensor:
         """States (sets, sharing, paths, d), from points (sets, sharing, p) and normals (sets, paths, steps, m)."""
         (sets, paths, steps, _), sharing = noise.shape, points.shape[1]
-        count, tiles = sets * sharing, -(-paths // LANES)
-        if paths % LANES:
-            noise = torch.nn.functional.pad(noise, (0, 0, 0, 0, 0, tiles * LANES - paths))
-        noise = noise.reshape(sets, tiles, LANES, steps, -1).permute(0, 1, 3, 4, 2).contiguous().flatten(3)
-        tensors = points.reshape(count, -1).contiguous(), noise, points.new_empty(count, self.size, tiles, LANES)
+        lanes = lanes_for(paths)
+        function = self.compiled(lanes)
+        count, tiles = sets * sharing, -(-paths // lanes)
+        if paths % lanes:
+            noise = torch.nn.functional.pad(noise, (0, 0, 0, 0, 0, tiles * lanes - paths))
+        noise = noise.reshape(sets, tiles, lanes, steps, -1).permute(0, 1, 3, 4, 2).contiguous().flatten(3)
+        tensors = points.reshape(count, -1).contiguous(), noise, points.new_empty(count, self.size, tiles, lanes)
         if points.is_cuda:
-            self.function[(count * tiles,)](*tensors, sharing, steps, tiles, num_warps=1)
+            function[(count * tiles,)](*tensors, sharing, steps, tiles, num_warps=1)
         else:
             arrays, threads = [tensor.numpy() for tensor in tensors], torch.get_num_threads()
             cuts = [count * part // threads for part in range(threads + 1)]
             others = [
-                _pool().submit(self.function, *arrays, sharing, steps, cuts[part], cuts[part + 1])
+                _pool().submit(function, *arrays, sharing, steps, cuts[part], cuts[part + 1])
                 for part in range(1, threads)
             ]
-            self.function(*arrays, sharing, steps, 0, cuts[1])
+            function(*arrays, sharing, steps, 0, cuts[1])
             for other in others:
                 other.result()
         return tensors[2].view(sets, sharing, self.size, -1)[..., :paths].mT
@@ -140,46 +147,48 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor()
 
 
-def _fill(template: str, problem: Problem, program: Program, **blocks: list[str]) -> str:
+def _fill(template: str, problem: Problem, program: Program, lanes: int, **blocks: list[str]) -> str:
     """The template with each block of lines at the indentation of its placeholder."""
     blocks |= {"per_point": program.per_point, "per_step": program.per_step}
     indents = {line.strip(" {}"): line.index("{") for line in template.splitlines() if line.strip().startswith("{")}
     return template.format(
         size=len(program.next_state),
         noise_size=problem.noise_size,
-        lanes=LANES,
+        lanes=lanes,
         time=problem.domain.slices["t"].start,
         **{name: ("\n" + " " * indents[name]).join(lines) for name, lines in blocks.items()},
     )
 
 
-def _numba_source(problem: Problem, program: Program) -> str:
-    cells = [f"state[{i * LANES} + lane]" for i in range(len(program.next_state))]
+def _numba_source(problem: Problem, program: Program, lanes: int) -> str:
+    cells = [f"state[{i * lanes} + lane]" for i in range(len(program.next_state))]
     first = problem.domain.slices["x"].start
     return _fill(
         _NUMBA,
         problem,
         program,
+        lanes,
         load_point=[f"p{i} = points[point, {i}]" for i in range(problem.domain.size)],
         start_state=[f"{cell} = p{first + i}" for i, cell in enumerate(cells)],
         load_step=[f"s{i} = {cell}" for i, cell in enumerate(cells)]
-        + [f"w{j} = root * normals[{j * LANES} + lane]" for j in range(problem.noise_size)],
+        + [f"w{j} = root * normals[{j * lanes} + lane]" for j in range(problem.noise_size)],
         store_step=[f"{cell} = {value}" for cell, value in zip(cells, program.next_state, strict=True)],
     )
 
 
-def _triton_source(problem: Problem, program: Program) -> str:
+def _triton_source(problem: Problem, program: Program, lanes: int) -> str:
     size, columns, first = len(program.next_state), problem.domain.size, problem.domain.slices["x"].start
     return _fill(
         _TRITON,
         problem,
         program,
+        lanes,
         load_point=[f"p{i} = tl.load(points + point * {columns} + {i})" for i in range(columns)],
-        start_state=[f"s{i} = p{first + i} + tl.zeros([{LANES}], tl.float32)" for i in range(size)],
-        load_step=[f"w{j} = root * tl.load(normals + {j * LANES})" for j in range(problem.noise_size)],
+        start_state=[f"s{i} = p{first + i} + tl.zeros([{lanes}], tl.float32)" for i in range(size)],
+        load_step=[f"w{j} = root * tl.load(normals + {j * lanes})" for j in range(problem.noise_size)],
         store_step=[f"s{i} = {value}" for i, value in enumerate(program.next_state)],
         store_out=[
-            f"tl.store(out + ((point * {size} + {i}) * tiles + tile) * {LANES} + lane, s{i})" for i in range(size)
+            f"tl.store(out + ((point * {size} + {i}) * tiles + tile) * {lanes} + lane, s{i})" for i in range(size)
         ],
     )
 
