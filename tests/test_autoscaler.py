@@ -2,6 +2,7 @@ import secrets
 import tempfile
 
 import yaml
+
 from support import SMALL_SEARCH, Command, free_port, state_of, tuner, wait_for
 
 CONFIG = {
@@ -23,14 +24,16 @@ CONFIG = {
         f"{key}_commands": []
         for key in "initialization setup head_setup worker_setup head_start_ray worker_start_ray".split()
     },
-    "cluster_synced_files": [],
+    **{key: [] for key in ("cluster_synced_files", "rsync_exclude", "rsync_filter")},
+    "file_mounts_sync_continuously": False,
 }
 
 
 def test_a_cluster_that_can_add_a_gpu_node_is_waited_for(tmp_path):
-    (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(CONFIG))
     (tmp_path / "spec.yaml").write_text(SMALL_SEARCH)
     port = free_port()
+    config = CONFIG | {"provider": CONFIG["provider"] | {"gcs_address": f"127.0.0.1:{port}"}}
+    (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(config))
     with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp") as temporary:
         env = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(16), "RAY_TMPDIR": temporary}
         provider = {"RAY_FAKE_CLUSTER": "1", "RAY_OVERRIDE_NODE_ID_FOR_TESTING": "f" * 51 + "00000"}
