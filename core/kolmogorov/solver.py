@@ -20,7 +20,8 @@ from .settings import Settings
 SOLVER_FILE = "solver.safetensors"
 Place = Callable[[int], str]
 """Names a row in a message."""
-_PIECE = {"cpu": 2048, "cuda": 2**18}
+# The most rows, and the most input numbers, that go through the network at once.
+_PIECE = {"cpu": (2**14, 2**19), "cuda": (2**18, 2**26)}
 
 
 class Solver:
@@ -99,7 +100,8 @@ class Solver:
     def _pieces(self, blocks: Sequence[Tensor], place: Place = "row {}".format) -> Iterator[Tensor]:
         """As many rows as fit the cache. Refuses the first value that is outside its range, or not a number."""
         like = self.model.center
-        low, high, size = self.low.to(like), self.high.to(like), _PIECE[like.device.type]
+        low, high, (rows, numbers) = self.low.to(like), self.high.to(like), _PIECE[like.device.type]
+        size = min(rows, numbers // self.domain.size)
         if self.extrapolate:
             low, high = torch.full_like(low, -1e38), torch.full_like(high, 1e38)
         for number, parts in enumerate(zip(*(block.split(size) for block in blocks), strict=True)):

@@ -23,12 +23,12 @@ def full_budgets(options: SearchOptions) -> float:
     """The expected training of all trials, in full budgets.
 
     The n-th trial passes k rungs if it is among the best n / reduction^k so far, and the first always does.
-    TPE's trials are better than chance, which the square root stands for.
+    TPE's trials are better than chance, so its exponent is lower, as fitted to the shipped searches.
     """
     total = float(options.finalists * options.finalist_seeds)
     edges = [0, *options.rungs, options.reports]
     for passed, (start, end) in enumerate(zip(edges, edges[1:], strict=False)):
-        odds = options.reduction ** -(passed**0.5 if options.sampler == "tpe" else passed)
+        odds = options.reduction ** -(0.7 * passed**0.5 if options.sampler == "tpe" else passed)
         survivors = options.trials * odds + (1 - odds) * math.log(1 + options.trials) / 2
         total += min(options.trials, survivors) * (end - start) / options.reports
     return total
