@@ -53,3 +53,5 @@ def run_session(
             display.refresh(coordinator.clock)
 
         run_trials(coordinator, placement, each_turn)
+        # The count made while trials were proposed can hold a node that Ray had not yet found dead.
+        record.search.slots = placement.slots() or record.search.slots
