@@ -8,6 +8,8 @@ from typing import Any
 
 from .errors import InputError
 
+SOLVER_FILE = "solver.safetensors"
+
 
 def write_atomically(path: Path, content: bytes | str) -> None:
     """Readers see the old file or the whole new one, also after a power cut or a full disk."""

@@ -14,10 +14,10 @@ from .archive import pack, unpack
 from .catalog import ProblemSpec
 from .domain import Domain
 from .errors import InputError, suggest
+from .files import SOLVER_FILE
 from .model import Model
 from .settings import Settings
 
-SOLVER_FILE = "solver.safetensors"
 Place = Callable[[int], str]
 """Names a row in a message."""
 # The most rows, and the most input numbers, that go through the network at once.

@@ -1,6 +1,5 @@
 """Decides what runs next and what each outcome means, and writes both to the record. It knows nothing of Ray."""
 
-import math
 import time
 from collections import Counter, deque
 from collections.abc import Callable
@@ -50,7 +49,7 @@ class Coordinator:
 
     @property
     def seconds_left(self) -> float:
-        return self.record.search.limit_from + (self.spec.search.time_limit or math.inf) - self.clock
+        return self.record.deadline - self.clock
 
     def next_task(self) -> Task | None:
         """None when nothing can start now. With no trial active either, the search is over."""

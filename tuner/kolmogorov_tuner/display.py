@@ -60,8 +60,7 @@ def seconds_left(record: Record, clock: float) -> float | None:
     for trial in trials:
         if not trial.ended:
             coming += (typical if len(trial.reports) < typical else options.reports) - len(trial.reports)
-    limit = record.search.limit_from + options.time_limit - clock if options.time_limit else float("inf")
-    return max(0.0, min(coming * record.wall_seconds / done, limit))
+    return max(0.0, min(coming * record.wall_seconds / done, record.deadline - clock))
 
 
 class LiveDisplay:

@@ -6,10 +6,10 @@ from dataclasses import asdict
 from kolmogorov.catalog import ProblemSpec
 from kolmogorov.errors import InputError
 from kolmogorov.evaluation import assess
-from kolmogorov.files import write_atomically
+from kolmogorov.files import SOLVER_FILE, write_atomically
 from kolmogorov.hardware import using_threads
 from kolmogorov.reference import Reference, Split, reference
-from kolmogorov.solver import SOLVER_FILE, Solver, load_solver
+from kolmogorov.solver import Solver, load_solver
 
 from .config import Config
 from .console import progress_bar, say

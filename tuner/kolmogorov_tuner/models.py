@@ -15,6 +15,7 @@ from mlflow.types import ColSpec, Schema
 from safetensors import safe_open
 
 from kolmogorov.errors import InputError
+from kolmogorov.files import SOLVER_FILE
 
 from .record import Record
 from .tracking import SQLITE, masked
@@ -28,7 +29,7 @@ _REQUIREMENTS = ("mlflow", "numpy", "pandas", "safetensors", "torch")
 def log_winner(client: MlflowClient, experiment: str, run: str, record: Record) -> str:
     """The model's URI. It carries a copy of the core package, and no pickle."""
     assert record.search.winner is not None
-    columns = _stored_columns(record.folder / "solver.safetensors")
+    columns = _stored_columns(record.folder / SOLVER_FILE)
     package = util.find_spec("kolmogorov")
     assert package is not None and package.origin is not None
     query = f"source_run_id = '{run}'"
@@ -38,7 +39,7 @@ def log_winner(client: MlflowClient, experiment: str, run: str, record: Record) 
         mlflow.pyfunc.save_model(
             folder,
             loader_module="kolmogorov.serving",
-            data_path=str(record.folder / "solver.safetensors"),
+            data_path=str(record.folder / SOLVER_FILE),
             code_paths=[str(Path(package.origin).parent)],
             signature=ModelSignature(Schema([ColSpec("double", c) for c in columns]), Schema([ColSpec("float", "u")])),
             pip_requirements=[f"{name}=={metadata.version(name).split('+')[0]}" for name in _REQUIREMENTS],

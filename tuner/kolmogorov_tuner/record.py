@@ -3,6 +3,7 @@
 Each file is replaced atomically, and a trial's report is written together with the decision on it.
 """
 
+import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -125,6 +126,11 @@ class Record:
     @property
     def wall_seconds(self) -> float:
         return max((trial.reports[-1].clock for trial in self.trials.values() if trial.reports), default=0.0)
+
+    @property
+    def deadline(self) -> float:
+        """The clock at which the time limit ends the search; infinite without one."""
+        return self.search.limit_from + (self.spec.search.time_limit or math.inf)
 
     def save(self) -> None:
         write_json(self.folder / SEARCH_FILE, {"format": FORMAT, **asdict(self.search)})

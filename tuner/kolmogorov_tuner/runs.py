@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag, ViewType
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from kolmogorov.files import write_json
+from kolmogorov.files import SOLVER_FILE, write_json
 
 from .models import log_winner
 from .record import SEARCH_FILE, Record, Trial, read_search, read_trial
@@ -170,7 +170,7 @@ class Runs:
             except FileNotFoundError:  # Better trials have pushed it out since.
                 return
             with tempfile.TemporaryDirectory() as folder:
-                Path(folder, "solver.safetensors").write_bytes(content)
+                Path(folder, SOLVER_FILE).write_bytes(content)
                 repository.log_artifacts(folder, "checkpoint")
         else:
             repository.delete_artifacts("checkpoint")

@@ -116,7 +116,7 @@ def _has_work(record: Record) -> bool:
     options = record.spec.search
     if any(not trial.ended for trial in record.trials.values()):
         return True
-    if options.time_limit and record.wall_seconds >= record.search.limit_from + options.time_limit:
+    if record.wall_seconds >= record.deadline:
         return False
     return len(record.searched) < options.trials or any(len(f.runs) < options.finalist_seeds for f in finalists(record))
 

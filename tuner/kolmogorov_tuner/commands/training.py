@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 
 from kolmogorov.errors import InputError, WorkError, cause_of
-from kolmogorov.files import write_atomically, write_json
+from kolmogorov.files import SOLVER_FILE, write_atomically, write_json
 from kolmogorov.recipes import published
 
 from ..config import Config, load_config
@@ -47,7 +47,7 @@ def train(arguments: Namespace) -> None:
         with progress_bar("Training") as progress:
             config, content, facts = _train(config, seconds, progress)
 
-        from kolmogorov.solver import SOLVER_FILE, load_solver
+        from kolmogorov.solver import load_solver
 
         write_atomically(folder / SOLVER_FILE, content)
         config.write(folder)
