@@ -34,6 +34,7 @@ def test_the_papers_parameter_counts(name, changes, count):
     levels=st.integers(1, 4),
     factor=st.floats(0.1, 6),
     bias=st.booleans(),
+    activation=st.sampled_from(["silu", "swiglu"]),
     norm=st.sampled_from(["none", "batch"]),
     features=st.sampled_from(["inputs", "squares"]),
     architecture=st.sampled_from(["multilevel", "feedforward"]),

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from .kernels import LANES, lanes_for, program_of
 from .labels import Labeler
 from .model import feature_count
-from .network import depths, width
+from .network import activated_width, depths, width
 from .problem import Problem
 from .settings import Estimator, Settings
 from .simulator import Simulator
@@ -64,7 +64,7 @@ def network_seconds(settings: Settings, inputs: int, cuda: bool = False) -> floa
     """Per step: the forward and backward passes and the optimizer."""
     wide, features = width(settings, inputs), feature_count(settings, inputs)
     levels, blocks = len(depths(settings)), sum(depths(settings))
-    maps = [(levels, features), (blocks - levels, wide)]
+    maps = [(levels, features), (blocks - levels, activated_width(settings, wide))]
     weights = sum(count * wide * fan_in for count, fan_in in maps)
     if cuda:
         return _GPU_STEP + settings.batch_size * (6 * weights * _GPU_FLOP + blocks * wide * _GPU_HIDDEN_VALUE)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .domain import Domain
-from .network import Network, depths, width
+from .network import Network, activated_width, depths, width
 from .settings import Settings
 
 # Keeps √t and log t differentiable at t = 0, as a share of the longest time.
@@ -65,5 +65,6 @@ class Model(nn.Module):
 def parameter_count(domain: Domain, settings: Settings) -> int:
     """Counted, not built, so that a network too large for this machine has a count as well."""
     wide, levels, blocks = width(settings, domain.size), len(depths(settings)), sum(depths(settings))
-    maps = (levels * feature_count(settings, domain.size) + (blocks - levels) * wide) * wide
-    return maps + levels * (wide + 1) + blocks * wide * (settings.bias + 2 * (settings.norm != "none"))
+    active = activated_width(settings, wide)
+    maps = (levels * feature_count(settings, domain.size) + (blocks - levels) * active) * wide
+    return maps + levels * (active + 1) + blocks * wide * (settings.bias + 2 * (settings.norm != "none"))

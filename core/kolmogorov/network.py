@@ -8,8 +8,15 @@ from torch import Tensor, nn
 
 from .settings import Settings
 
+
+def _swiglu(signal: Tensor) -> Tensor:
+    gate, value = signal.chunk(2, -1)
+    return nn.functional.silu(gate) * value
+
+
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": nn.functional.silu,
+    "swiglu": _swiglu,
     "gelu": nn.functional.gelu,
     "relu": torch.relu,
     "tanh": torch.tanh,
@@ -22,8 +29,9 @@ class Level(nn.Module):
     def __init__(self, features: int, width: int, blocks: int, settings: Settings) -> None:
         super().__init__()
         self.activation = _ACTIVATIONS[settings.activation]
-        self.maps = nn.ModuleList(nn.Linear(width if i else features, width, settings.bias) for i in range(blocks))
-        self.output = nn.Linear(width, 1)
+        active = activated_width(settings, width)
+        self.maps = nn.ModuleList(nn.Linear(active if i else features, width, settings.bias) for i in range(blocks))
+        self.output = nn.Linear(active, 1)
         norm: Callable[[int], nn.Module] = (
             partial(nn.BatchNorm1d, eps=1e-8) if settings.norm == "batch" else nn.LayerNorm
         )
@@ -62,7 +70,13 @@ class Network(nn.Module):
 
 
 def width(settings: Settings, inputs: int) -> int:
-    return max(1, round(settings.factor * inputs))
+    units = max(1, round(settings.factor * inputs))
+    return units + units % 2 if settings.activation == "swiglu" else units
+
+
+def activated_width(settings: Settings, width: int) -> int:
+    """The values that leave a block's activation."""
+    return width // 2 if settings.activation == "swiglu" else width
 
 
 def depths(settings: Settings) -> list[int]:

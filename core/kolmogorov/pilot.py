@@ -17,7 +17,7 @@ from .labels import Labeler, error_scale
 from .network import width
 from .problem import Problem
 from .rules import node_count
-from .settings import Estimator, Settings
+from .settings import Activation, Estimator, Settings
 from .simulator import Simulator
 
 _SETS, _SHARING = 128, 4
@@ -30,6 +30,18 @@ _LONG_SECONDS, _LONG_STEPS = 100, 80_000
 _BF16_WIDTH, _GPU_BF16_WIDTH = 64, 256
 _LARGEST_FRAME = 32
 _COMPILE_REPAID_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class _Size:
+    levels: int
+    width: int
+    batch_size: int
+    activation: Activation = "silu"
+
+
+# Once the noise of the labels has averaged out, what is left is products of many inputs, which a gate forms directly.
+_GATED = _Size(2, 128, 4096, "swiglu")
 
 
 @dataclass(frozen=True)
@@ -82,8 +94,7 @@ def choose_labels(simulator: Simulator, settings: Settings, network_cost: float)
     estimators: list[Estimator] = [settings.estimator]
     if settings.estimator == "auto":
         estimators = ["sobol", "antithetic"]
-        if simulator.scheme == "exact":
-            estimators += ["wide", "radial"]
+        estimators += ["wide", "radial"] if simulator.scheme == "exact" else ["tails"]
         if 1 < simulator.dimension <= _LARGEST_FRAME:
             estimators.append("spherical")
     scores: dict[tuple[Estimator, int], float] = {}
@@ -112,35 +123,40 @@ def resolve(problem: Problem, settings: Settings, hardware: Hardware, seconds: f
         settings = replace(settings, scheme=simulator.scheme, euler_steps=simulator.steps)
         if settings.output == "auto":
             settings = replace(settings, output="softplus" if output_moments(simulator).fades_out else "scaled")
-        settings = _choose_size(settings, inputs, hardware, seconds > _LONG_SECONDS or steps > _LONG_STEPS)
-        if settings.precision == "auto":
-            pays = hardware.bf16 and width(settings, inputs) >= (_GPU_BF16_WIDTH if hardware.cuda else _BF16_WIDTH)
-            settings = replace(settings, precision="bf16" if pays else "tf32" if hardware.cuda else "fp32")
-        if settings.compiler == "auto":
-            seconds = seconds or steps * network_seconds(settings, inputs, hardware.cuda)
-            repaid = hardware.cuda and seconds > _COMPILE_REPAID_SECONDS and shutil.which("cc")
-            settings = replace(settings, compiler="inductor" if repaid else "eager")
-        estimator, paths = choose_labels(simulator, settings, network_seconds(settings, inputs) / settings.batch_size)
+        long = seconds > _LONG_SECONDS or steps > _LONG_STEPS
+        chosen = _choose_network_and_labels(simulator, settings, hardware, _size(inputs, hardware, long))
         # Many inputs with noisy labels call for a lower rate, and for fewer weights with which to fit the noise.
-        noisy = label_noise(simulator, estimator, paths) * inputs > _NOISY
-    if settings.features == "auto":
-        settings = replace(settings, features="inputs" if noisy else "squares")
-    rate = settings.learning_rate or (3e-3 if noisy else 1e-2)
-    return replace(settings, estimator=estimator, paths=paths, learning_rate=rate)
+        noisy = label_noise(simulator, chosen.estimator, chosen.paths) * inputs > _NOISY
+        if noisy and long and inputs > _FEW_INPUTS and not hardware.cuda:
+            chosen = _choose_network_and_labels(simulator, settings, hardware, _GATED)
+    if chosen.compiler == "auto":
+        seconds = seconds or steps * network_seconds(chosen, inputs, hardware.cuda)
+        repaid = hardware.cuda and seconds > _COMPILE_REPAID_SECONDS and shutil.which("cc")
+        chosen = replace(chosen, compiler="inductor" if repaid else "eager")
+    if chosen.features == "auto":
+        chosen = replace(chosen, features="inputs" if noisy else "squares")
+    return replace(chosen, learning_rate=chosen.learning_rate or (3e-3 if noisy else 1e-2))
 
 
-def _choose_size(settings: Settings, inputs: int, hardware: Hardware, long: bool) -> Settings:
+def _size(inputs: int, hardware: Hardware, long: bool) -> _Size:
     """Few inputs leave time for depth. With many, the input maps are most of the work."""
-    few = inputs <= _FEW_INPUTS
+    levels, batch_size = (3, 512) if inputs <= _FEW_INPUTS else (2, 1024)
     if hardware.cuda:
-        wide, batch_size = 128, 2**13
-    elif long:
-        wide, batch_size = 64, 1024 if few else 2048
-    else:
-        wide, batch_size = 48, 512 if few else 1024
-    return replace(
+        return _Size(levels, 128, 2**13)
+    return _Size(levels, 64, 2 * batch_size) if long else _Size(levels, 48, batch_size)
+
+
+def _choose_network_and_labels(simulator: Simulator, settings: Settings, hardware: Hardware, size: _Size) -> Settings:
+    inputs = simulator.problem.domain.size
+    settings = replace(
         settings,
-        levels=settings.levels or (3 if few else 2),
-        factor=settings.factor or round(wide / inputs, 6),
-        batch_size=settings.batch_size or batch_size,
+        levels=settings.levels or size.levels,
+        factor=settings.factor or round(size.width / inputs, 6),
+        batch_size=settings.batch_size or size.batch_size,
+        activation=size.activation if settings.activation == "auto" else settings.activation,
     )
+    if settings.precision == "auto":
+        pays = hardware.bf16 and width(settings, inputs) >= (_GPU_BF16_WIDTH if hardware.cuda else _BF16_WIDTH)
+        settings = replace(settings, precision="bf16" if pays else "tf32" if hardware.cuda else "fp32")
+    estimator, paths = choose_labels(simulator, settings, network_seconds(settings, inputs) / settings.batch_size)
+    return replace(settings, estimator=estimator, paths=paths)

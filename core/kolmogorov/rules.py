@@ -13,7 +13,8 @@ from .settings import Estimator
 from .simulator import Simulator
 
 _BITS = 22
-_WIDENING = 1.6
+_WIDENING, _TAIL_GAIN = 1.6, 0.7
+_SOBOL = ("sobol", "tails", "wide")
 _KNOTS, _REACH = 4096, 6.0
 _LEADING = 8
 
@@ -24,7 +25,7 @@ def node_count(estimator: Estimator, paths: int, dimension: int) -> int:
         return paths
     if estimator == "antithetic":
         return 2 * max(1, paths // 2)
-    if estimator in ("sobol", "wide"):
+    if estimator in _SOBOL:
         return 2 ** max(1, int(math.log2(paths))) + (estimator == "wide")
     group = 2 * dimension if estimator == "spherical" else 2
     return group * max(1, paths // group) + 1
@@ -35,7 +36,7 @@ class Rule:
         self.estimator, self.simulator, self.device = estimator, simulator, device
         self.dimension = simulator.dimension
         self.paths = node_count(estimator, paths, self.dimension)
-        if estimator in ("sobol", "wide"):
+        if estimator in _SOBOL:
             self._prepare_sobol()
         if estimator in ("radial", "spherical"):
             self.radii = _chi_table(self.dimension + 2).to(device)
@@ -46,12 +47,12 @@ class Rule:
             nodes = self._normals(generator, sets, self.paths if self.estimator == "plain" else pairs)
             nodes = nodes if self.estimator == "plain" else torch.cat([nodes, -nodes], 1)
             return nodes, nodes.new_full((sets, self.paths), 1 / self.paths)
-        if self.estimator in ("sobol", "wide"):
+        if self.estimator in _SOBOL:
             nodes, weights = self._sobol(sets, generator)
         else:
             nodes, weights = self._radial(sets, pairs, generator)
             nodes, weights = torch.cat([nodes, -nodes], 1), weights.repeat(1, 2)
-        if self.estimator == "sobol":
+        if self.estimator in ("sobol", "tails"):
             return nodes, weights
         # The origin takes the weight that is left, so that constants are integrated exactly.
         origin = torch.zeros_like(nodes[:, :1])
@@ -81,14 +82,14 @@ class Rule:
         self.directions, sensitivities = _noise_directions(self.simulator)
         # Sobol's first coordinates are its most even, so they go to the components that matter most.
         importance = time_variances[:, None] * sensitivities
-        self.stratify_variation = steps >= _LEADING and self.estimator == "sobol"
+        self.stratify_variation = steps >= _LEADING and self.estimator != "wide"
         scores = torch.cat([importance.flatten(), importance[0, :1] * 0.05])
         ranks = scores.argsort(descending=True, stable=True).argsort()
         engine, count = torch.quasirandom.SobolEngine, self.paths & ~1
         levels = engine(min(len(scores), 1024), scramble=True, seed=0).draw(count, dtype=torch.float64)
         # Unscrambled, the first coordinate is a lattice, which converges an order faster than strata do.
         levels[:, :1] = engine(1).draw(count, dtype=torch.float64)
-        digits = (levels * 2**_BITS).int()
+        digits = 2 * (levels * 2**_BITS).int()
         self.digits = digits[:, ranks % digits.shape[1]].T.contiguous().to(self.device)
         self.time_basis, self.directions = self.time_basis.to(self.device), self.directions.to(self.device)
         if self.stratify_variation:
@@ -99,23 +100,30 @@ class Rule:
         steps, count = self.simulator.steps, self.digits.shape[1]
         shape = (sets, len(self.digits), 1)
         shift = torch.randint(2**_BITS, shape, generator=generator, device=self.device, dtype=torch.int32)
-        normals = (self.digits ^ shift).float().add_(0.5 - 2 ** (_BITS - 1)).mul_(2.0 ** (1 - _BITS))
-        normals = normals.erfinv_().mul_(math.sqrt(2))
-        components = normals[:, :-1].unflatten(1, (steps, -1))
-        weights = normals.new_full((sets, count), 1 / count)
+        # As (coordinates, sets, count), in which each change of basis is one large product.
+        # The digits become the mantissa of a float32 between 2 and 4, which spares a slow conversion.
+        levels = (self.digits[:, None] ^ (2 * shift.transpose(0, 1).contiguous() + 2**30 + 1)).view(torch.float32)
+        levels -= 3
+        weights = levels.new_full((sets, count), 1 / count)
+        if self.estimator == "tails":
+            # A milder `wide`. The cosine sums to zero over a lattice, so no extra node spills over a kernel's lanes.
+            angle = math.pi * levels[0]
+            weights *= 1 + _TAIL_GAIN * angle.cos()
+            levels[0].add_(angle.sin(), alpha=_TAIL_GAIN / math.pi).clamp_(2**-24 - 1, 1 - 2**-24)
+        normals = levels.erfinv_().mul_(math.sqrt(2))
         if self.estimator == "wide":
             # Importance sampling of the first component, whose tails otherwise hold most of the variance.
-            first = components[:, 0, 0]
-            weights *= _WIDENING * (first.square() * (1 - _WIDENING**2) / 2).exp()
-            first *= _WIDENING
+            weights *= _WIDENING * (normals[0].square() * (1 - _WIDENING**2) / 2).exp()
+            normals[0] *= _WIDENING
+        components = normals[:-1].view(steps, -1, sets * count)
         if self.stratify_variation:
             # The leading error of an Euler path is its quadratic variation: give that a coordinate too.
-            detail = components[:, 1:, 0]
-            detail *= (_interpolate(self.radii, normals[:, -1]) * detail.square().sum(1).rsqrt())[:, None]
-        if components.shape[2] > 1:
-            components = self.directions @ components
-        increments = self.time_basis @ components.flatten(2) if steps > 1 else components
-        return increments.reshape(sets, self.dimension, count).mT, weights
+            detail = components[1:, 0]
+            detail *= _interpolate(self.radii, normals[-1].flatten()) * detail.square().sum(0).rsqrt()
+        if components.shape[1] > 1:
+            components = self.directions.expand(steps, -1, -1).bmm(components)
+        increments = self.time_basis @ components.flatten(1) if steps > 1 else components
+        return increments.view(self.dimension, sets, count).permute(1, 2, 0), weights
 
 
 @cache

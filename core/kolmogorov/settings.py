@@ -10,7 +10,8 @@ def setting(default: Any, meaning: str, low: float | None = None, high: float | 
     return field(default=default, metadata={"meaning": meaning, "low": low, "high": high, "auto": auto})
 
 
-Estimator = Literal["auto", "plain", "antithetic", "sobol", "wide", "radial", "spherical"]
+Activation = Literal["auto", "silu", "swiglu", "gelu", "relu", "tanh"]
+Estimator = Literal["auto", "plain", "antithetic", "sobol", "tails", "wide", "radial", "spherical"]
 Scheme = Literal["auto", "exact", "euler", "richardson"]
 
 
@@ -23,7 +24,9 @@ class Settings:
     factor: float = setting(0, "q; the width is q times the number of inputs", 0.001, 1024, auto=True)
     residual: bool = setting(True, "χ; feeds each level from the one above")
     norm: Literal["none", "batch", "layer"] = setting("none", "the norm layer in each block")
-    activation: Literal["silu", "gelu", "relu", "tanh"] = setting("silu", "the activation in each block")
+    activation: Activation = setting(
+        "auto", "the activation in each block; in `swiglu` half of the units gate the others"
+    )
     bias: bool = setting(True, "gives the hidden linear maps a bias")
     features: Literal["auto", "inputs", "squares"] = setting("auto", "`squares` appends the squared inputs")
     time_features: bool = setting(True, "appends √t and log t, in which a kink spreads smoothly")
