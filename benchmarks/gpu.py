@@ -58,7 +58,7 @@ def check_simulation():
         check(f"fused Euler against the CPU, {name}, {paths} paths", distance([found], [expected]), 1e-4)
     problem = ProblemSpec("heat_gaussian", dim=6, ranges={"sigma": [0, 0.5]}).build()
     points = problem.domain.sample(16, generator)
-    for estimator in ("plain", "antithetic", "sobol", "wide", "radial", "spherical"):
+    for estimator in ("plain", "antithetic", "sobol", "tails", "wide", "radial", "spherical"):
         labeler = Labeler(Simulator(problem, "exact", 1), estimator, 16, CUDA)
         labels = labeler(points.to(CUDA).expand(20_000, -1, -1), torch.Generator(CUDA).manual_seed(0)).double().cpu()
         scores = (labels.mean(0) - closed_form(problem, points)) / (labels.std(0) / len(labels) ** 0.5 + 1e-6)

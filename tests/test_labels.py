@@ -53,6 +53,11 @@ def test_every_estimator_is_unbiased_over_time_steps(estimator):
     assert largest_score(Simulator(problem, "euler", 8), estimator, truth) < 4.5
 
 
+def test_tail_sampling_is_quieter_than_sobol_on_a_time_stepped_problem():
+    simulator = Simulator(ProblemSpec("black_scholes").build(), "euler", 8)
+    assert label_noise(simulator, "tails", 32) < 0.7 * label_noise(simulator, "sobol", 32)
+
+
 def test_a_wrong_sampler_fails_that_check():
     problem = ProblemSpec("black_scholes").build()
     assert largest_score(Simulator(problem, "euler", 1), "sobol", lambda x: closed_form(problem, x)) > 20

@@ -44,6 +44,13 @@ def test_counting_agrees_with_building(**changes):
     assert parameter_count(domain, settings) == sum(p.numel() for p in Model(domain, settings).parameters())
 
 
+@pytest.mark.parametrize("times", [[0, 1], [2, 5], [3, 3]])
+def test_the_time_is_read_back_from_the_features(times):
+    domain = ProblemSpec("black_scholes", ranges={"t": times}).build().domain
+    model, points = Model(domain, replace(FAST, levels=1, activation="silu")), domain.sample(9, torch.Generator())
+    torch.testing.assert_close(model.time_share(model.encode(points)), points[:, 0] / times[1])
+
+
 @pytest.mark.parametrize("norm", ["batch", "layer", "none"])
 @pytest.mark.parametrize("chi", [0, 1])
 def test_the_network_is_definition_1(norm, chi):

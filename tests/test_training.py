@@ -82,6 +82,7 @@ CHANGES = {
     "dip_spacing": 2,
     "average": 0.9,
     "loss_weighting": 0,
+    "time_weighting": "inverse",
     "precision": "fp32",
     "polish": 0.9,
     "seed": 1,
@@ -91,7 +92,7 @@ CHANGES = {
 def test_every_setting_has_an_effect():
     assert {field.name for field in fields(Settings)} - set(CHANGES) == {"compiler"}
     base = {"scheme": "euler", "euler_steps": 4, "paths": 4, "estimator": "plain", "precision": "bf16"}
-    base |= {"features": "squares", "learning_rate": 1e-2, "steps": 20, "first_dip": 0.3}
+    base |= {"features": "squares", "learning_rate": 1e-2, "steps": 20, "first_dip": 0.3, "time_weighting": "none"}
     before = outputs(trainer_with(**base))
     idle = [
         name for name, value in CHANGES.items() if torch.equal(outputs(trainer_with(**base | {name: value})), before)
@@ -105,6 +106,25 @@ def test_the_paper_recipe_decays_as_table_5_says_and_sooner_on_a_short_budget():
     assert [paper.patience_for(steps) for steps in (2200, 40_000)] == [400, 4000]
     resolved = resolve(SPEC.build(), paper, Hardware(cuda=False, bf16=True), 1e4)
     assert resolved == replace(paper, scheme="exact", euler_steps=1, dip_spacing=3, compiler="eager")
+
+
+def test_a_long_noisy_run_gets_a_gated_network_unless_told_otherwise():
+    def activation(name, seconds, **changes):
+        settings = replace(FAST, **changes)
+        return resolve(ProblemSpec(name).build(), settings, Hardware(cuda=False, bf16=True), seconds).activation
+
+    assert activation("basket_put", 600) == "swiglu" and activation("basket_put", 600, activation="gelu") == "gelu"
+    assert activation("basket_put", 60) == activation("heat_paraboloid", 600) == "silu"
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_the_functional_optimizers_take_the_steps_of_torchs_classes(optimizer):
+    ours, theirs = (trainer_with(optimizer=optimizer, momentum=0.9, weight_decay=0.1) for _ in range(2))
+    options = {"adamw": {"betas": (0.9, 0.999)}, "sgd": {"momentum": 0.9}}[optimizer]
+    stock = {"adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}[optimizer](theirs.weights, weight_decay=0.1, **options)
+    stock.prepare = lambda step, rate: stock.param_groups[0].update(lr=rate)
+    theirs.optimizer = stock
+    torch.testing.assert_close(outputs(ours), outputs(theirs), rtol=1e-4, atol=1e-5)
 
 
 def test_the_rate_dips_to_zero_at_each_rung_and_recovers():

@@ -81,9 +81,9 @@ def kernel(points, noise, out, sharing, steps, tiles):
 """
 
 
-def lanes_for(paths: int, cuda: bool = False) -> int:
-    """The paper's single path per point would be almost all padding. A warp has 32 lanes in any case."""
-    return 1 if paths <= 2 and not cuda else LANES
+def lanes_for(paths: int) -> int:
+    """The paper's single path per point would be almost all padding."""
+    return 1 if paths <= 2 else LANES
 
 
 class Kernel:
@@ -95,7 +95,7 @@ class Kernel:
     def __call__(self, points: Tensor, noise: Tensor) -> Tensor:
         """States (sets, sharing, paths, d), from points (sets, sharing, p) and normals (sets, paths, steps, m)."""
         (sets, paths, steps, _), sharing = noise.shape, points.shape[1]
-        lanes = lanes_for(paths, points.is_cuda)
+        lanes = lanes_for(paths)
         function = self.compiled(lanes)
         count, tiles = sets * sharing, -(-paths // lanes)
         if paths % lanes:

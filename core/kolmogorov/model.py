@@ -34,6 +34,8 @@ class Model(nn.Module):
         if settings.output == "raw":
             shift, scale = 0.0, 1.0
         span = domain.high - domain.low
+        self.time_deviation = float(span[self.time_column]) / math.sqrt(12) / self.longest_time
+        self.time_center = 1 - float(span[self.time_column]) / 2 / self.longest_time
         for name, value in {
             "center": (domain.low + domain.high) / 2,
             "inverse_deviation": math.sqrt(12) / np.where(span > 0, span, np.inf),
@@ -52,6 +54,10 @@ class Model(nn.Module):
             time = points[..., self.time_column, None].contiguous() / self.longest_time + _TIME_OFFSET
             parts += [4 * time.sqrt() - 8 / 3, time.log() + 1]
         return torch.cat(parts, -1) if len(parts) > 1 else standard
+
+    def time_share(self, features: Tensor) -> Tensor:
+        """t over the longest time, read back from features (batch, features)."""
+        return features[:, self.time_column] * self.time_deviation + self.time_center
 
     def from_features(self, features: Tensor) -> Tensor:
         value = self.network(features) + self.output_shift

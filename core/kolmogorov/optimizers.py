@@ -5,6 +5,8 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
+from torch.optim.sgd import sgd
 
 from .settings import Settings
 from .soap import Soap
@@ -18,9 +20,8 @@ class Optimizer(Protocol):
 
     def step(self) -> None: ...
 
-    def state(self) -> dict[str, Tensor]: ...
-
-    def load(self, state: dict[str, Tensor]) -> None: ...
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors, so that copying into them restores a checkpoint."""
 
 
 def learning_rate(settings: Settings, step: int, steps: int) -> float:
@@ -48,51 +49,52 @@ def build_optimizer(model: nn.Module, settings: Settings) -> Optimizer:
 
 
 class _Stock:
-    """torch's own optimizers. Muon takes the hidden matrices, and leaves the rest to AdamW."""
+    """torch's own optimizers. Muon takes the hidden matrices, and leaves the rest to AdamW.
+
+    AdamW and SGD are called as functions: their classes import the compiler, which takes each worker a second.
+    """
 
     def __init__(self, model: nn.Module, settings: Settings) -> None:
-        parameters = list(model.parameters())
-        cuda = parameters[0].is_cuda
-        self.rate = parameters[0].new_zeros(()) if cuda and settings.optimizer != "muon" else None
-        shared: dict[str, Any] = {"lr": 1.0 if self.rate is None else self.rate, "weight_decay": settings.weight_decay}
-        self.parts: list[torch.optim.Optimizer] = []
-        if settings.optimizer == "sgd":
-            self.parts.append(torch.optim.SGD(parameters, momentum=settings.momentum, fused=True, **shared))
-            return
+        self.settings, self.muon = settings, None
+        parameters: list[Tensor] = list(model.parameters())
+        self.rate: Any = parameters[0].new_zeros(()) if parameters[0].is_cuda else 0.0
         matrices = [p for p in parameters if settings.optimizer == "muon" and p.dim() == 2 and len(p) > 1]
+        self.rest = [p for p in parameters if not any(p is matrix for matrix in matrices)]
+        keys = ["exp_avg", "exp_avg_sq", "step"]
+        if settings.optimizer == "sgd":
+            keys = ["momentum_buffer"] if settings.momentum else []
+        self.moments = {key: [p.new_zeros(() if key == "step" else p.shape) for p in self.rest] for key in keys}
+        self.parts = [self.moments]
         if matrices:
-            muon = torch.optim.Muon(matrices, momentum=settings.momentum, adjust_lr_fn="match_rms_adamw", **shared)
-            self.parts.append(muon)
-        rest = [p for p in parameters if not any(p is matrix for matrix in matrices)]
-        betas = (settings.momentum, 0.999)
-        self.parts.append(torch.optim.AdamW(rest, betas=betas, fused=True, capturable=cuda, **shared))
+            self.muon = torch.optim.Muon(
+                matrices, weight_decay=settings.weight_decay, momentum=settings.momentum, adjust_lr_fn="match_rms_adamw"
+            )
+            buffers = [self.muon.state[p].setdefault("momentum_buffer", torch.zeros_like(p)) for p in matrices]
+            self.parts.insert(0, {"momentum_buffer": buffers})
 
     def prepare(self, step: int, rate: float) -> None:
-        if self.rate is not None:
-            self.rate.fill_(rate)
-        else:
-            for part in self.parts:
-                part.param_groups[0]["lr"] = rate
+        self.rate = self.rate.fill_(rate) if isinstance(self.rate, Tensor) else rate
+        if self.muon:
+            self.muon.param_groups[0]["lr"] = rate
 
+    @torch.no_grad()
     def step(self) -> None:
-        for part in self.parts:
-            part.step()
+        if self.muon:
+            self.muon.step()
+        weights, moments, momentum = self.rest, self.moments, self.settings.momentum
+        gradients: list[Any] = [weight.grad for weight in weights]
+        shared = {"lr": self.rate, "weight_decay": self.settings.weight_decay, "fused": True, "maximize": False}
+        if self.settings.optimizer == "sgd":
+            buffers: list[Any] = moments.get("momentum_buffer", [None] * len(weights))
+            sgd(weights, gradients, buffers, momentum=momentum, dampening=0, nesterov=False, **shared)
+        else:
+            tensors = moments["exp_avg"], moments["exp_avg_sq"], list[Tensor](), moments["step"]
+            adamw(weights, gradients, *tensors, beta1=momentum, beta2=0.999, eps=1e-8, amsgrad=False, **shared)
 
     def state(self) -> dict[str, Tensor]:
         return {
             f"{number}.{index}.{key}": value
             for number, part in enumerate(self.parts)
-            for index, entry in part.state_dict()["state"].items()
-            for key, value in entry.items()
-            if value is not None
+            for key, values in part.items()
+            for index, value in enumerate(values)
         }
-
-    def load(self, state: dict[str, Tensor]) -> None:
-        stored = [part.state_dict() for part in self.parts]
-        for name, value in state.items():
-            number, index, key = name.split(".")
-            stored[int(number)]["state"].setdefault(int(index), {})[key] = value
-        for part, entry in zip(self.parts, stored, strict=True):
-            part.load_state_dict(entry)
-            # Loading copies the groups, which would cut the tie to the one rate tensor.
-            part.param_groups[0]["lr"] = 1.0 if self.rate is None else self.rate

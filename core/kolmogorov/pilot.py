@@ -127,7 +127,7 @@ def resolve(problem: Problem, settings: Settings, hardware: Hardware, seconds: f
         chosen = _choose_network_and_labels(simulator, settings, hardware, _size(inputs, hardware, long))
         # Many inputs with noisy labels call for a lower rate, and for fewer weights with which to fit the noise.
         noisy = label_noise(simulator, chosen.estimator, chosen.paths) * inputs > _NOISY
-        if noisy and long and inputs > _FEW_INPUTS and not hardware.cuda:
+        if gated := noisy and long and inputs > _FEW_INPUTS and not hardware.cuda:
             chosen = _choose_network_and_labels(simulator, settings, hardware, _GATED)
     if chosen.compiler == "auto":
         seconds = seconds or steps * network_seconds(chosen, inputs, hardware.cuda)
@@ -135,7 +135,9 @@ def resolve(problem: Problem, settings: Settings, hardware: Hardware, seconds: f
         chosen = replace(chosen, compiler="inductor" if repaid else "eager")
     if chosen.features == "auto":
         chosen = replace(chosen, features="inputs" if noisy else "squares")
-    return replace(chosen, learning_rate=chosen.learning_rate or (3e-3 if noisy else 1e-2))
+    if chosen.time_weighting == "auto":
+        chosen = replace(chosen, time_weighting="inverse" if noisy and chosen.loss_weighting else "none")
+    return replace(chosen, learning_rate=chosen.learning_rate or (1.5e-3 if gated else 3e-3 if noisy else 1e-2))
 
 
 def _size(inputs: int, hardware: Hardware, long: bool) -> _Size:

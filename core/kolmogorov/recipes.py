@@ -52,6 +52,7 @@ _PAPER = Settings(
     first_dip=1,
     average=0,
     loss_weighting=0,
+    time_weighting="none",
     precision="fp32",
     polish=0,
 )

@@ -62,6 +62,9 @@ class Settings:
     )
     average: float = setting(0.05, "share of the steps so far that the scored weights average over", 0, 1)
     loss_weighting: float = setting(2.0, "k; the squared loss is weighted by 1/(1+|prediction|)^k", 0, 2)
+    time_weighting: Literal["auto", "none", "inverse"] = setting(
+        "auto", "`inverse` weights the loss by 1/(0.1 + t/T), as a label's variance grows with t"
+    )
 
     precision: Literal["auto", "fp32", "tf32", "bf16"] = setting("auto", "arithmetic of the hidden layers")
     polish: float = setting(

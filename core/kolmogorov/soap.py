@@ -97,7 +97,3 @@ class Soap:
 
     def state(self) -> dict[str, Tensor]:
         return {f"{n}.{key}": value for n, stack in enumerate(self.stacks) for key, value in stack.state.items()}
-
-    def load(self, state: dict[str, Tensor]) -> None:
-        for key, value in self.state().items():
-            value.copy_(state[key])

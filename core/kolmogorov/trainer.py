@@ -38,6 +38,9 @@ class Objective(nn.Module):
         squares = ((prediction - labels) / self.model.output_scale).square()
         if power := self.model.settings.loss_weighting:
             squares = squares * ((1 + self.typical_value) / (1 + prediction.detach().abs())) ** power
+        if self.model.settings.time_weighting == "inverse":
+            # The factor keeps the mean weight near 1.
+            squares = squares * (0.42 / (0.1 + self.model.time_share(features)))
         return squares.mean()
 
 
@@ -138,7 +141,8 @@ class Trainer:
 
         self.model.load_state_dict(part("model"))
         self.averaged.load_state_dict(part("averaged"))
-        self.optimizer.load(part("optimizer"))
+        for key, value in self.optimizer.state().items():
+            value.copy_(state[f"optimizer/{key}"])
         self.step, self.seconds = int(state["progress/step"]), float(state["progress/seconds"])
         self.running_loss.copy_(state["progress/loss"])
 
