@@ -1,6 +1,7 @@
 """The `tuner` command. A command's module is imported only when it runs, so `--help` is instant."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -11,6 +12,7 @@ from typing import Any
 from kolmogorov.errors import InputError, WorkError
 from kolmogorov.files import cache_folder
 
+from . import RARE_COLLECTIONS
 from .signals import Stopped, raising_on_signals
 
 
@@ -96,6 +98,7 @@ def main(argv: list[str] | None = None) -> int:
 
 def entry() -> None:
     """Skips the interpreter's clean-up, which takes torch a second, and after a signal can wait for a dead Ray."""
+    gc.set_threshold(RARE_COLLECTIONS)
     status = main()
     with suppress(OSError):
         sys.stdout.flush()

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from kolmogorov.errors import InputError, WorkError
 from kolmogorov.hardware import Hardware, default_device
@@ -59,6 +60,7 @@ def ray_session() -> Iterator[None]:
     if not address:
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # Ray reads it once per process.
         settings |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+        settings["RAY_prestart_worker_first_driver"] = "0"  # Tune's actors cannot use those workers.
     with environment(settings), tempfile.TemporaryDirectory(prefix="tuner-home-") as home:
         import ray
 
@@ -76,7 +78,12 @@ def ray_session() -> Iterator[None]:
                 Path(home, "ray_bootstrap_config.yaml").write_text("{}")
                 private = {"HOME": home, REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
                 ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # Read on import, which may be long past.
-                with environment({**private, "MLFLOW_TRACKING_URI": None}):
+                # ray.init has no switches for these services, which would add two seconds and do nothing here.
+                unused = {f"start_{name}": mock.DEFAULT for name in ("api_server", "monitor", "log_monitor")}
+                with (
+                    environment({**private, "MLFLOW_TRACKING_URI": None}),
+                    mock.patch.multiple("ray._private.node.Node", **unused),
+                ):
                     ray.init("local", include_dashboard=False, object_store_memory=2**28, **quiet)
             yield
         finally:

@@ -3,6 +3,7 @@
 It reads lines from the driver on stdin, and answers `ok` for progress and `fault ...` for trouble.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -10,6 +11,7 @@ import threading
 import time
 from pathlib import Path
 
+from . import RARE_COLLECTIONS
 from .tracking import masked
 
 _BATCHING_SECONDS = 2.0
@@ -69,4 +71,5 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(RARE_COLLECTIONS)
     main(Path(sys.argv[1]))
