@@ -1,19 +1,22 @@
 """What a search wastes, how it grows, and how fast it finds a good solver."""
 
+import contextlib
 import json
 import math
 import statistics
 import sys
+import tempfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from harness import ROOT, TUNER, row, timed, verdict
 from kolmogorov.recipes import TABLE_5
 from kolmogorov_tuner.record import Record
 
-SHORT = ["search.trials=24", "search.compute=1.8s"]
-EFFICIENCY = ["search.compute=4s", "search.trials=20"]
+SHORT = ["search.trials=24", "search.compute=1.8s", "search.keep_one_in=3"]
+EFFICIENCY = ["search.compute=8s", "search.trials=24"]
 SEEDS = range(5)
 
 
@@ -28,14 +31,17 @@ def training(state):
 
 def overhead():
     """Overhead is wall time less the training time per slot."""
-    stock, ours = timed(sys.executable, ROOT / "benchmarks/stock_search.py", *SHORT), search("ours", *SHORT)
-    theirs, slots = json.loads(stock.out.splitlines()[-1]), ours.json["slots"]
-    row("Overhead of 24 short trials, s", "Stock", "tuner", "Ratio", "Target", "")
-    for name, walls in {
-        "First trial's start to the last one's end": (theirs["wall"], ours.json["wall_seconds"]),
-        "The whole command": (stock.seconds, ours.seconds),
-    }.items():
-        before, after = walls[0] - theirs["training"] / slots, walls[1] - training(ours.json) / slots
+    inner, whole = [], []
+    for _ in range(3):
+        with contextlib.chdir(tempfile.mkdtemp(dir=Path.cwd())):  # Both start with no MLflow store.
+            stock, ours = timed(sys.executable, ROOT / "benchmarks/stock_search.py", *SHORT), search("ours", *SHORT)
+        theirs, slots = json.loads(stock.out.splitlines()[-1]), ours.json["slots"]
+        trained = np.array([theirs["training"], training(ours.json)]) / slots
+        inner.append([theirs["wall"], ours.json["wall_seconds"]] - trained)
+        whole.append([stock.seconds, ours.seconds] - trained)
+    row("Overhead of 24 short trials, median of 3, s", "Stock", "tuner", "Ratio", "Target", "")
+    for name, pairs in {"First trial's start to the last one's end": inner, "The whole command": whole}.items():
+        before, after = np.median(pairs, 0)
         row(name, before, after, after / before, 0.5, verdict(after / before, 0.5))
 
 
@@ -75,7 +81,7 @@ def seconds_to(record, error):
 
 
 def efficiency():
-    """The default search gets as many trials as fit in two thirds of the plain random search's time."""
+    """The default search gets as many trials as fit in half of the plain random search's time."""
     shares = {"random": [], "random with ASHA": []}
     row(
         "Seed",
@@ -91,10 +97,9 @@ def efficiency():
         random = [f"search.seed={seed}", "search.sampler=random"]
         plain = history(f"plain{seed}", *random, "search.scheduler=none")
         # The authors' design: the first rung at a third of the budget, and Ray's reduction factor.
-        authors = history(
-            f"authors{seed}", *random, "average=0", "first_dip=1", "search.first_rung=3", "search.reduction=4"
-        )
-        limit = f"search.time_limit={plain.wall_seconds * 2 / 3:.0f}s"
+        stock = "search.first_rung=3", "search.reduction=4", "search.keep_one_in=4", "search.cohort=1"
+        authors = history(f"authors{seed}", *random, *stock, "average=0", "first_dip=1")
+        limit = f"search.time_limit={plain.wall_seconds / 2:.0f}s"
         ours = history(f"ours{seed}", f"search.seed={seed}", "search.trials=1000", limit)
         times = [seconds_to(ours, final_error(baseline)) for baseline in (plain, authors)]
         for found, seconds, baseline in zip(shares.values(), times, (plain, authors), strict=True):

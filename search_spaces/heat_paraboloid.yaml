@@ -27,7 +27,8 @@ profiles:
       batch_size: {choice: [256, 512, 1024, 2048]}
       learning_rate: {log_uniform: [3e-4, 3e-2]}
     search:
-      trials: 24
+      trials: 64
       compute: 20s            # per trial, so that a large and a small network cost the same
       reports: 9
-      first_rung: 1
+      first_rung: 1           # the rungs are at reports 1 and 3,
+      keep_one_in: 9          # and can be strict, as they predict the final ranking well

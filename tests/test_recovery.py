@@ -45,8 +45,10 @@ def test_kills_signals_and_damage_change_nothing(unbroken, tmp_path):
         assert state_of(folder)["state"] == "running"
         command.process.kill()
         command.wait_for_orphans()
-    assert state_of(folder)["state"] == state_of(folder)["trials"][0]["state"] == "interrupted"
-    recorded = trials_of(folder)[0].reports
+    states = {row["id"]: row["state"] for row in state_of(folder)["trials"]}
+    assert state_of(folder)["state"] == states[trial.id] == "interrupted"
+    place = int(trial.id[1:])
+    recorded = trials_of(folder)[place].reports
     newest = folder / f"checkpoints/{trial.id}/{len(recorded):04d}-checkpoint.safetensors"
     newest.write_bytes(newest.read_bytes()[:1000])
 
@@ -70,7 +72,7 @@ def test_kills_signals_and_damage_change_nothing(unbroken, tmp_path):
         assert "lost its worker" in command.finish().err
 
     assert story(folder) == story(unbroken) and state_of(folder)["best"] == state_of(unbroken)["best"]
-    assert trials_of(folder)[0].reports[: len(recorded)] == recorded
+    assert trials_of(folder)[place].reports[: len(recorded)] == recorded
     assert all(trial.reports == finished[trial.id] for trial in trials_of(folder) if trial.id in finished)
     assert_mirrored(folder)
 

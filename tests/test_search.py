@@ -74,6 +74,11 @@ def test_status_and_output(search):
     wait_for(lambda: not command.family(), 10)
 
 
+def test_the_first_trials_are_judged_together(search):
+    cohort = sorted(trials_of(search[0])[:8], key=lambda trial: trial.reports[0].l1_error)
+    assert [len(trial.reports) > 1 for trial in cohort] == [True] * 2 + [False] * 6
+
+
 def test_mlflow_holds_the_search(search):
     folder, _ = search
     assert_mirrored(folder)

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from kolmogorov import InputError
 from kolmogorov.recipes import TABLE_5
 from kolmogorov_tuner.document import parse
+from kolmogorov_tuner.sampler import Sampler
 from kolmogorov_tuner.space import Axis
 from kolmogorov_tuner.spec import Spec, load_spec, shipped_spaces
-from kolmogorov_tuner.study import Study
 
 HEAD = "problem: black_scholes\nspace:\n"
 
@@ -96,8 +96,8 @@ def test_overrides_and_exponents(load):
 
 def test_a_grid_with_a_condition_has_each_point_once():
     spec = load_spec("paper/table7")
-    study = Study(spec, [])
-    points = [study.ask() for _ in range(spec.search.trials)]
+    sampler = Sampler(spec)
+    points = [sampler.propose(number, []) for number in range(spec.search.trials)]
     assert len({json.dumps(point, sort_keys=True) for point in points}) == len(points) == 9 * 4
     assert all(("residual" in point) == (point["architecture"] == "multilevel") for point in points)
 

@@ -13,6 +13,7 @@ search:
   steps: 30000
   reports: 15
   first_rung: 5
+  cohort: 1
   sampler: random
 
 profiles:

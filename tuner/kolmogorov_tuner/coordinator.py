@@ -9,12 +9,13 @@ from kolmogorov.errors import WorkError
 from kolmogorov.hardware import Hardware
 from kolmogorov.settings import Settings
 
+from .cohort import Cohort
 from .console import say
 from .keeper import Keeper
 from .planning import plan_trial
 from .record import Record, Trial, TrialState
+from .sampler import Sampler
 from .standings import finalists
-from .study import Study
 from .worker import Outcome, Task
 
 _DEATHS_IN_A_ROW = 3
@@ -35,8 +36,8 @@ class Coordinator:
     ) -> None:
         self.record, self.keeper, self.hardware, self.ranks, self.changed = record, keeper, hardware, ranks, changed
         self.spec, self.check = record.spec, check
-        self.study = Study(self.spec, record.searched)
-        self.waiting = deque(trial for trial in record.trials.values() if not trial.ended)
+        self.sampler, self.cohort = Sampler(self.spec), Cohort(self.spec.search, record.trials)
+        self.waiting = deque(t for t in record.trials.values() if not t.ended and not self.cohort.holds(t))
         self.active: set[str] = set()
         self.deaths = Counter[str]()
         self.fault_score = 0
@@ -53,7 +54,7 @@ class Coordinator:
 
     def next_task(self) -> Task | None:
         """None when nothing can start now. With no trial active either, the search is over."""
-        while trial := self.waiting.popleft() if self.waiting else self._new_trial():
+        while trial := self._next_trial():
             if not trial.ended:
                 break
             self._end(trial, trial.state, trial.cause)
@@ -108,11 +109,16 @@ class Coordinator:
             self._end(trial, "completed", "" if trial.step == trial.steps else "reached the target error")
         elif outcome.kind == "out_of_time":
             self._end(trial, "stopped", "time limit")
+        elif self.cohort.holds(trial):
+            survives(trial)  # Later trials are measured against this one.
+            self.active.discard(name)
+            self.cohort.held.append(trial)
+            self._save(trial)
         elif not survives(trial):
-            self._end(trial, "stopped", f"ASHA, at report {outcome.number}")
+            self._prune(trial)
         else:
             self._save(trial)
-        return not trial.ended
+        return name in self.active
 
     def lost(self, name: str, cause: str, hopeless: bool) -> None:
         """The trial's process is gone. It goes on from its checkpoint, unless that keeps happening."""
@@ -128,14 +134,23 @@ class Coordinator:
             self.active.discard(name)
             self.waiting.append(trial)
 
-    def _new_trial(self) -> Trial | None:
-        searched, options = len(self.study.open), self.spec.search
-        if self.seconds_left <= 0:
-            return None
-        if searched < options.trials:
-            return plan_trial(self.spec, f"t{searched:03d}", self.study.ask(), self.hardware, self.ranks)
-        if any(not self.record.trials[name].repeats for name in self.active):
-            return None
+    def _next_trial(self) -> Trial | None:
+        searched, in_time = self.record.searched, self.seconds_left > 0
+        more_to_come = in_time and len(searched) < self.spec.search.trials
+        for trial, passes in self.cohort.release(more_to_come):
+            if passes:
+                self.waiting.append(trial)
+            else:
+                self._prune(trial)
+        if self.waiting:
+            return self.waiting.popleft()
+        if more_to_come:
+            params = self.sampler.propose(len(searched), searched)
+            return plan_trial(self.spec, f"t{len(searched):03d}", params, self.hardware, self.ranks)
+        return self._finalist_run() if in_time and all(trial.ended for trial in searched) else None
+
+    def _finalist_run(self) -> Trial | None:
+        searched, options = len(self.record.searched), self.spec.search
         for entry in finalists(self.record):
             if len(entry.runs) < options.finalist_seeds:
                 source, name = entry.trial, f"f{len(self.record.trials) - searched:03d}"
@@ -149,13 +164,14 @@ class Coordinator:
         self.record.save_trial(trial)
         self.changed(trial)
 
+    def _prune(self, trial: Trial) -> None:
+        self._end(trial, "stopped", f"ASHA, at report {len(trial.reports)}")
+
     def _end(self, trial: Trial, state: TrialState, cause: str) -> None:
         trial.state, trial.cause = state, cause
         trial.has_weights = trial.l1_error is not None
         self.active.discard(trial.id)
         self._save(trial)
-        if not trial.repeats:
-            self.study.tell(trial)
         self.keeper.settle(trial)
         self.fault_score += _FAULT_SCORES.get(state, 0)
         if self.fault_score >= _ABORT_SCORE and all(other.l1_error is None for other in self.record.trials.values()):

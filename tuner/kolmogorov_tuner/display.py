@@ -11,6 +11,7 @@ from rich.live import Live
 from rich.table import Table
 
 from .console import duration, messages, results, say
+from .folders import resume_command
 from .record import Record, Trial
 from .space import describe, shown
 from .standings import confirmed, leaderboard, status
@@ -142,6 +143,6 @@ def print_status(record: Record, rows: int) -> None:
         if model := status(record)["mlflow"].get("model_uri"):
             results.print(f"MLflow model: {model}")
         results.print(f"\nNext:\n  tuner ui\n  tuner predict {folder} points.csv --greeks")
-        results.print(f"  tuner resume {folder} --trials {2 * record.spec.search.trials}")
+        results.print(f"  {resume_command(record.folder)} --trials {2 * record.spec.search.trials}")
     elif search.state == "interrupted":
-        results.print(f"Continue with: tuner resume {folder}")
+        results.print(f"Continue with: {resume_command(record.folder)}")

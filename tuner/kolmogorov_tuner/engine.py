@@ -27,14 +27,15 @@ class Rungs:
     """Ray's ASHA, keyed by the record's trial ids, so that replaying the record restores its rungs."""
 
     def __init__(self, options: SearchOptions, earlier: list[Trial]) -> None:
-        self.rungs = options.rungs
+        self.rungs, self.odds = options.rungs, options.odds
+        # Ray spaces its rungs by the odds of passing one, so it is told the time on a scale of its own.
         self.asha = ASHAScheduler(
-            time_attr="report",
+            time_attr="time",
             metric="l1_error",
             mode="min",
-            max_t=options.reports + 1,
-            grace_period=min(options.first_rung, options.reports),
-            reduction_factor=options.reduction,
+            max_t=self.odds ** len(self.rungs),
+            grace_period=1,
+            reduction_factor=self.odds,
         )
         for trial in earlier:
             for number in self.rungs:
@@ -49,7 +50,7 @@ class Rungs:
         stand_in: Any = SimpleNamespace(trial_id=trial.id)
         controller: Any = None
         self.asha.on_trial_add(controller, stand_in)
-        result = {"report": number, "l1_error": trial.reports[number - 1].l1_error}
+        result = {"time": self.odds ** self.rungs.index(number), "l1_error": trial.reports[number - 1].l1_error}
         return self.asha.on_trial_result(controller, stand_in, result) == TrialScheduler.CONTINUE
 
 

@@ -8,29 +8,30 @@ from kolmogorov.hardware import Hardware
 from .options import SearchOptions
 from .planning import plan_trial
 from .record import Trial
+from .sampler import Sampler
 from .spec import Spec
-from .study import Study
 
 
 def sample_trials(spec: Spec, hardware: Hardware, count: int, ranks: int = 1) -> list[Trial]:
     """The first of them are the search's own first trials."""
-    study = Study(spec, [])
+    sampler = Sampler(spec)
     count = min(count, spec.search.trials)
-    return [plan_trial(spec, f"t{number:03d}", study.ask(), hardware, ranks) for number in range(count)]
+    return [plan_trial(spec, f"t{number:03d}", sampler.propose(number, []), hardware, ranks) for number in range(count)]
 
 
 def full_budgets(options: SearchOptions) -> float:
     """The expected training of all trials, in full budgets.
 
-    The n-th trial passes k rungs if it is among the best n / reduction^k so far, and the first always does.
+    The n-th trial passes k rungs if it is among the best n / odds^k so far. Early arrivals have better chances,
+    except at the first rung, where a cohort waits.
     TPE's trials are better than chance, so its exponent is lower, as fitted to the shipped searches.
     """
     total = float(options.finalists * options.finalist_seeds)
     edges = [0, *options.rungs, options.reports]
     for passed, (start, end) in enumerate(zip(edges, edges[1:], strict=False)):
-        odds = options.reduction ** -(0.7 * passed**0.5 if options.sampler == "tpe" else passed)
-        survivors = options.trials * odds + (1 - odds) * math.log(1 + options.trials) / 2
-        total += min(options.trials, survivors) * (end - start) / options.reports
+        odds = options.odds ** -(0.7 * passed**0.5 if options.sampler == "tpe" else passed)
+        survivors = options.trials * odds + (1 - odds) * math.log(1 + options.trials / options.cohort) / 2
+        total += min(options.trials, max(1, survivors)) * (end - start) / options.reports
     return total
 
 

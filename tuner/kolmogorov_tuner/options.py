@@ -24,7 +24,9 @@ class SearchOptions:
     scheduler: Literal["asha", "none"] = setting("asha", "whether poor trials are stopped early")
     reports: int = setting(12, "evaluations and checkpoints in a full budget, evenly spaced", 1, 1000)
     first_rung: int = setting(2, "the first report at which ASHA may stop a trial", 1, 1000)
-    reduction: int = setting(3, "ASHA keeps one trial in this many, at rungs this factor apart", 2, 16)
+    reduction: int = setting(3, "ASHA's rungs are this factor apart", 2, 16)
+    keep_one_in: int = setting(0, "one trial in this many passes a rung; `auto` is `reduction`", 2, 100, auto=True)
+    cohort: int = setting(8, "this many first trials wait for each other at the first rung; 1 is stock ASHA", 1, 1000)
     sampler: Literal["tpe", "random"] = setting("tpe", "how Optuna proposes settings")
     seed: int = setting(0, "seeds the sampler", 0, 2**31)
     finalists: int = setting(0, "how many of the best settings are retrained to pick the winner", 0, 100)
@@ -34,6 +36,10 @@ class SearchOptions:
         None, "a shared path or s3:// URI for checkpoints; else `TUNER_STORAGE` or the folder"
     )
     experiment: str | None = setting(None, "the MLflow experiment; else the spec file's name")
+
+    @property
+    def odds(self) -> int:
+        return self.keep_one_in or self.reduction
 
     @property
     def rungs(self) -> list[int]:

@@ -75,6 +75,7 @@ def preview(spec: Spec) -> Preview:
     tensors = max(size for _, _, size in measured)
     weights = 4 * statistics.fmean(trial.parameters for trial in trials)
     kept = min(options.keep_weights, options.trials)
+    states = 3 * slots + min(options.cohort, options.trials) * bool(options.rungs)
     bias = estimate_bias(Simulator(problem, trials[0].settings["scheme"], trials[0].settings["euler_steps"]))
     return Preview(
         sample_trials=[{**t.params, "steps": t.steps, "parameters": t.parameters} for t in trials[:5]],
@@ -84,8 +85,8 @@ def preview(spec: Spec) -> Preview:
         seconds=fixed + min(training, options.time_limit or math.inf),
         peak_memory_bytes=_SERVICES_BYTES + slots * (_WORKER_BYTES + tensors * (device.type == "cpu")),
         trial_memory_bytes=tensors,
-        # Kept weights, here and in MLflow; three checkpoints per running trial; the record, report and store.
-        disk_bytes=weights * (2 * kept + 2 + 3 * 8 * slots) + options.trials * 15e3 + 2e6,
+        # Kept weights, here and in MLflow; three checkpoints per running trial, one per held one; the rest.
+        disk_bytes=weights * (2 * kept + 2 + 8 * states) + options.trials * 15e3 + 2e6,
         time_step_bias=bias.size if math.isfinite(bias.size) else None,
     )
 
@@ -128,7 +129,7 @@ def print_preview(spec: Spec, found: Preview) -> None:
     lines += ["", *(f"{path}: {value}" for path, value in spec.flat().items()), "", "Sample trials:"]
     lines += [f"  {describe(trial)}" for trial in found.sample_trials]
     steps = f" (steps {[math.ceil(options.steps * r / options.reports) for r in found.rungs]})" if options.steps else ""
-    rungs = f"reports {found.rungs} of {options.reports}{steps}, keeping 1 in {options.reduction}"
+    rungs = f"reports {found.rungs} of {options.reports}{steps}, keeping 1 in {options.odds}"
     lines += ["", f"ASHA's rungs: {rungs if found.rungs else 'none'}"]
     if found.time_step_bias:
         lines.append(f"Time-stepping bias: about {found.time_step_bias:.2g}")

@@ -22,15 +22,15 @@ from .record import Record, Trial
 from .space import shown
 from .standings import best, confirmed, leaderboard, leaderboard_csv
 from .storage import Storage, solver_file
-from .study import Study
+from .study import export_study, importances
 from .worker import shared_reference
 
 
 def write_report(record: Record) -> Path:
     """Also writes the leaderboard as CSV, and the study for optuna-dashboard."""
-    study, winner, table = Study(record.spec, record.searched), best(record), leaderboard_csv(record)
+    winner, table = best(record), leaderboard_csv(record)
     with matplotlib.rc_context(charts.STYLE):
-        details = _details(record, winner, study) if winner else {}
+        details = _details(record, winner) if winner else {}
     pages = jinja2.Environment(loader=jinja2.PackageLoader("kolmogorov_tuner"), autoescape=True)
     pages.filters |= {"shown": shown, "error": error_text, "duration": duration}
     page = pages.get_template("report.html").render(
@@ -45,11 +45,11 @@ def write_report(record: Record) -> Path:
     )
     write_atomically(record.folder / "leaderboard.csv", table)
     write_atomically(record.folder / "report.html", page)
-    study.export(record.folder)
+    export_study(record)
     return record.folder / "report.html"
 
 
-def _details(record: Record, winner: Trial, study: Study) -> dict[str, Any]:
+def _details(record: Record, winner: Trial) -> dict[str, Any]:
     groups, scaling, crowned = analysis.groups(record), analysis.scaling(record), record.search.winner
     details: dict[str, Any] = {
         "verdict": assessment_lines(crowned) if crowned and crowned["id"] == winner.id else [],
@@ -66,7 +66,7 @@ def _details(record: Record, winner: Trial, study: Study) -> dict[str, Any]:
     if scaling:
         figures["dimension"] = charts.dimension_cost(scaling)
     if record.spec.space.axes.keys() - {"seed"}:
-        figures["effects"] = charts.effects(record, winner, study.importances(analysis.rank_scores(record)))
+        figures["effects"] = charts.effects(record, winner, importances(record, analysis.rank_scores(record)))
     # A running search deletes weights as it goes, and a folder may have been copied without its storage.
     with suppress(OSError, InputError):
         solvers = _solvers(record, winner)

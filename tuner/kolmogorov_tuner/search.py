@@ -2,7 +2,6 @@
 
 import os
 import platform
-import shlex
 import shutil
 import time
 import uuid
@@ -17,7 +16,7 @@ from kolmogorov.errors import InputError, WorkError
 from kolmogorov.files import write_atomically
 
 from .console import say
-from .folders import claim, contents, in_ray_job, lasting, new_folder
+from .folders import claim, contents, in_ray_job, lasting, new_folder, resume_command
 from .options import MAX_TRIALS
 from .record import SEARCH_FILE, Record, Search, SearchState, Trial, read_search
 from .signals import run_stoppably
@@ -80,10 +79,6 @@ def resume(out: str, trials: int | None) -> Record:
             if record.search.state == "finished":
                 record.search.limit_from = record.wall_seconds
         return _drive(record)
-
-
-def resume_command(folder: Path) -> str:
-    return f"tuner resume {shlex.quote(str(folder))}"
 
 
 def _create(folder: Path, spec: Spec, uri: str) -> Record:
@@ -179,7 +174,8 @@ def _close(record: Record, state: SearchState, mirror: Mirror) -> None:
                     trial.state = "interrupted"
                     record.save_trial(trial)
                     mirror.send(trial.id)
-            write_atomically(record.folder / "leaderboard.csv", leaderboard_csv(record))
+            if state != "finished":  # Else the report has written it.
+                write_atomically(record.folder / "leaderboard.csv", leaderboard_csv(record))
             record.save()
         if record.trials:
             mirror.finish(_MLFLOW_WAIT[state])

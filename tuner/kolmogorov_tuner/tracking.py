@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from kolmogorov.errors import InputError
 
 from .console import say
-from .folders import base_folder, lasting
+from .folders import base_folder, lasting, resume_command
 
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
 SQLITE = "sqlite:///"
@@ -99,4 +99,4 @@ class Mirror:
         if not self.warned:
             self.warned = True
             text = f"Warning: MLflow at {self.uri} {what}. Nothing is lost: it catches up when it can, or on "
-            say(masked(text + f"`tuner resume {self.folder}`.", self.uri))
+            say(masked(text + f"`{resume_command(self.folder)}`.", self.uri))
