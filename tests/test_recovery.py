@@ -9,6 +9,7 @@ import threading
 import pytest
 
 from support import (
+    ROOT,
     SMALL_SEARCH,
     Command,
     assert_mirrored,
@@ -131,6 +132,15 @@ def test_training_does_not_wait_for_mlflow_which_catches_up_later(tmp_path):
             assert "Warning" not in tuner("resume", "out", cwd=tmp_path, env=env).err
         assert_mirrored(folder, env["MLFLOW_TRACKING_URI"])
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+
+
+def test_a_search_of_format_1_is_extended_with_the_loss_that_it_had(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/format_1/search", tmp_path / "old")
+    before = story(folder)
+    tuner("resume", "old", "--trials", 4, cwd=tmp_path)
+    assert story(folder)[:2] == before and state_of(folder)["state"] == "finished"
+    assert [trial.settings["time_weighting"] for trial in trials_of(folder)] == ["none"] * 4
+    assert_mirrored(folder)
 
 
 def test_a_newer_format_is_refused(unbroken, cli, tmp_path):

@@ -125,6 +125,9 @@ def test_the_functional_optimizers_take_the_steps_of_torchs_classes(optimizer):
     stock.prepare = lambda step, rate: stock.param_groups[0].update(lr=rate)
     theirs.optimizer = stock
     torch.testing.assert_close(outputs(ours), outputs(theirs), rtol=1e-4, atol=1e-5)
+    # Checkpoints of format 1 name the moments as those classes do.
+    names = {f"0.{index}.{key}" for index, entry in stock.state_dict()["state"].items() for key in entry}
+    assert set(ours.optimizer.state()) == names
 
 
 def test_the_rate_dips_to_zero_at_each_rung_and_recovers():

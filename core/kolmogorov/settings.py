@@ -15,6 +15,11 @@ Estimator = Literal["auto", "plain", "antithetic", "sobol", "tails", "wide", "ra
 Scheme = Literal["auto", "exact", "euler", "richardson"]
 
 
+def completed(stored: dict[str, Any]) -> dict[str, Any]:
+    """Stored settings, with the values that a file implies if it was written before a setting existed."""
+    return {"time_weighting": "none"} | stored
+
+
 @dataclass(frozen=True)
 class Settings:
     """The defaults are the `fast` recipe."""

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from kolmogorov.errors import InputError
 from kolmogorov.files import read_json, read_versioned, write_json
+from kolmogorov.settings import completed
 
 from .folders import is_claimed
 from .spec import Spec
@@ -150,4 +151,5 @@ def read_search(folder: Path) -> Search:
 
 def read_trial(folder: Path, name: str) -> Trial:
     stored = read_json(folder / "trials" / f"{name}.json")
-    return Trial(**(stored | {"reports": [Report(**report) for report in stored["reports"]]}))
+    reports = [Report(**report) for report in stored["reports"]]
+    return Trial(**(stored | {"settings": completed(stored["settings"]), "reports": reports}))

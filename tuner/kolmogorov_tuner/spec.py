@@ -9,7 +9,7 @@ from typing import Any
 from kolmogorov.catalog import ProblemSpec, read_text
 from kolmogorov.errors import InputError, suggest
 from kolmogorov.recipes import RECIPES, recipe
-from kolmogorov.settings import Settings
+from kolmogorov.settings import Settings, completed
 
 from .document import Node, parse, read_document
 from .effects import idle_axes
@@ -46,7 +46,7 @@ class Spec:
         axes = {name: Axis(**axis) for name, axis in stored["space"]["axes"].items()}
         parts: dict[str, Any] = {
             "problem": ProblemSpec(**stored["problem"]),
-            "defaults": Settings(**stored["defaults"]),
+            "defaults": Settings(**completed(stored["defaults"])),
             "space": Space(stored["space"]["fixed"], axes),
             "search": SearchOptions(**stored["search"]),
             "resources": Resources(**stored["resources"]),
