@@ -5,13 +5,14 @@ problem: basket_put
 recipe: fast
 space:
   levels: {choice: [2, 3]}
-  activation: {choice: [silu, gelu]}
+  activation: {choice: [silu, swiglu, gelu]}
   features: {choice: [inputs, squares]}
   paths: {choice: [32, 64, 128]}
   batch_size: {choice: [2048, 8192, 32768]}
   learning_rate: {log_uniform: [1e-3, 3e-2]}
   momentum: {choice: [0.9, 0.95, 0.98]}
   loss_weighting: {choice: [1, 2]}
+  time_weighting: {choice: [none, inverse]}
   anneal: {uniform: [0.5, 1]}
 search:
   trials: 64
@@ -24,5 +25,5 @@ profiles:
     space:
       batch_size: {choice: [256, 512, 1024]}
     search:
-      trials: 16
+      trials: 24
       compute: 15s
