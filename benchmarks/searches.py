@@ -80,9 +80,14 @@ def seconds_to(record, error):
     return min(clocks, default=math.inf)
 
 
+def error_at(record, seconds):
+    errors = [report.l1_error for trial in record.searched for report in trial.reports if report.clock <= seconds]
+    return min(errors, default=math.inf)
+
+
 def efficiency():
     """The default search gets as many trials as fit in half of the plain random search's time."""
-    shares = {"random": [], "random with ASHA": []}
+    shares, early = {"random": [], "random with ASHA": []}, []
     row(
         "Seed",
         "Random: error",
@@ -104,11 +109,14 @@ def efficiency():
         times = [seconds_to(ours, final_error(baseline)) for baseline in (plain, authors)]
         for found, seconds, baseline in zip(shares.values(), times, (plain, authors), strict=True):
             found.append(seconds / baseline.wall_seconds)
+        early.append([error_at(record, plain.wall_seconds / 3) for record in (plain, authors, ours)])
         cells = final_error(plain), plain.wall_seconds, final_error(authors), authors.wall_seconds, final_error(ours)
         row(seed, *cells, *times)
     row("Share of the baseline's time", "Median", "Least", "Most", "Target", "")
     for (name, found), target in zip(shares.items(), (1 / 3, 1 / 2), strict=True):
         row(name, statistics.median(found), min(found), max(found), target, verdict(statistics.median(found), target))
+    row("Best error at a third of the random search's time", "Random", "With ASHA", "Default")
+    row("Median", *np.median(early, 0))
 
 
 def rungs():
