@@ -16,6 +16,7 @@ PARTS = {
     "ten-minutes": accuracy.ten_minutes,
     "own": accuracy.own_problems,
     "heston": accuracy.heston,
+    "wide": searches.wide,
     "overhead": searches.overhead,
     "growth": searches.growth,
     "shipped": searches.shipped,

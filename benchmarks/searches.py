@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from harness import ROOT, TUNER, row, timed, verdict
+from harness import ROOT, TUNER, minute_here, row, timed, verdict
 from kolmogorov.recipes import TABLE_5
 from kolmogorov_tuner.record import Record
 
@@ -64,6 +64,15 @@ def shipped():
         stopped = f"{sum(trial['state'] == 'stopped' for trial in state['trials'])} of {len(state['trials'])}"
         memory = run.peak_bytes / 1e9, preview["peak_memory_bytes"] / 1e9
         row(name, run.seconds, preview["seconds"], *memory, share, stopped, state["winner"]["l1_error"], paper.l1_error)
+
+
+def wide():
+    """A one-minute search of the general space, on prices near 100 and years to expiry."""
+    problem, limit = f"problem={ROOT}/benchmarks/problems.py:WideCall", f"search.time_limit={minute_here():.0f}s"
+    run = search("wide", problem, limit, spec="general")
+    error = run.json["winner"]["l1_error"]
+    row("Whole command, s", "Trials", "Test L1", "Target", "")
+    row(run.seconds, len(run.json["trials"]), error, 0.001, verdict(error, 0.001))
 
 
 def history(out, *overrides):

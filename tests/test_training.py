@@ -117,6 +117,19 @@ def test_a_long_noisy_run_gets_a_gated_network_unless_told_otherwise():
     assert activation("basket_put", 60) == activation("heat_paraboloid", 600) == "silu"
 
 
+def test_a_longer_run_gets_a_lower_rate_and_bf16_only_under_noisy_labels():
+    def chosen(name, settings=FAST, **budget):
+        return resolve(ProblemSpec(name).build(), settings, Hardware(cuda=False, bf16=True), **budget)
+
+    rates = [chosen("heat_paraboloid", steps=steps).learning_rate for steps in (10, 1000, 40_000, 160_000)]
+    assert rates[0] == rates[1] > rates[2] == pytest.approx(2 * rates[3], rel=0.05)
+    long = chosen("heat_paraboloid", seconds=600)
+    assert long.learning_rate < chosen("heat_paraboloid", seconds=60).learning_rate
+    assert chosen("heat_paraboloid", replace(FAST, learning_rate=0.02), seconds=600).learning_rate == 0.02
+    assert long.precision == "fp32" and chosen("basket_put", seconds=600).precision == "bf16"
+    assert chosen("heat_paraboloid", replace(FAST, factor=4), seconds=600).precision == "bf16"
+
+
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
 def test_the_functional_optimizers_take_the_steps_of_torchs_classes(optimizer):
     ours, theirs = (trainer_with(optimizer=optimizer, momentum=0.9, weight_decay=0.1) for _ in range(2))

@@ -26,8 +26,11 @@ _QUIET = 2e-4
 _NOISY = 0.6
 _FEW_INPUTS = 32
 _LONG_SECONDS, _LONG_STEPS = 100, 80_000
-# Below this width the casts cost more than bf16's faster products save.
-_BF16_WIDTH, _GPU_BF16_WIDTH = 64, 256
+# bf16's rounding leaves an error floor, so it must save much time. On a CPU it saves a little from the second width,
+# which is enough where noisy labels hide that floor.
+_BF16_WIDTH, _NOISY_BF16_WIDTH = 256, 64
+# A long run at a high rate ends with a larger error than a short one, so the rate is at most this over √steps.
+_RATE_SCALE = 0.6
 _LARGEST_FRAME = 32
 _COMPILE_REPAID_SECONDS = 120
 
@@ -113,7 +116,7 @@ def choose_labels(simulator: Simulator, settings: Settings, network_cost: float)
 
 
 def resolve(problem: Problem, settings: Settings, hardware: Hardware, seconds: float = 0, steps: int = 0) -> Settings:
-    """The budget is in `seconds` or in `steps`. A larger one repays a larger network, and compiling."""
+    """The budget is in `seconds` or in `steps`. A larger one gets a larger network, a lower rate and compiling."""
     if settings.scheme == "exact" and not exact_sampler(problem):
         raise InputError(f"scheme is exact, but {type(problem).__name__} has no exact sampler. Use auto.")
     inputs = problem.domain.size
@@ -124,20 +127,25 @@ def resolve(problem: Problem, settings: Settings, hardware: Hardware, seconds: f
         if settings.output == "auto":
             settings = replace(settings, output="softplus" if output_moments(simulator).fades_out else "scaled")
         long = seconds > _LONG_SECONDS or steps > _LONG_STEPS
-        chosen = _choose_network_and_labels(simulator, settings, hardware, _size(inputs, hardware, long))
+        size = _size(inputs, hardware, long)
+        chosen = _choose_network_and_labels(simulator, settings, hardware, size, _BF16_WIDTH)
         # Many inputs with noisy labels call for a lower rate, and for fewer weights with which to fit the noise.
         noisy = label_noise(simulator, chosen.estimator, chosen.paths) * inputs > _NOISY
-        if gated := noisy and long and inputs > _FEW_INPUTS and not hardware.cuda:
-            chosen = _choose_network_and_labels(simulator, settings, hardware, _GATED)
+        if noisy and not hardware.cuda:
+            size = _GATED if long and inputs > _FEW_INPUTS else size
+            chosen = _choose_network_and_labels(simulator, settings, hardware, size, _NOISY_BF16_WIDTH)
+    pace = network_seconds(chosen, inputs, hardware.cuda)
+    seconds = seconds or steps * pace
     if chosen.compiler == "auto":
-        seconds = seconds or steps * network_seconds(chosen, inputs, hardware.cuda)
         repaid = hardware.cuda and seconds > _COMPILE_REPAID_SECONDS and shutil.which("cc")
         chosen = replace(chosen, compiler="inductor" if repaid else "eager")
     if chosen.features == "auto":
         chosen = replace(chosen, features="inputs" if noisy else "squares")
     if chosen.time_weighting == "auto":
         chosen = replace(chosen, time_weighting="inverse" if noisy and chosen.loss_weighting else "none")
-    return replace(chosen, learning_rate=chosen.learning_rate or (1.5e-3 if gated else 3e-3 if noisy else 1e-2))
+    highest = 1.5e-3 if size is _GATED else 3e-3 if noisy else 1e-2
+    rate = min(highest, _RATE_SCALE / math.sqrt(max(1, seconds / pace)))
+    return replace(chosen, learning_rate=chosen.learning_rate or float(f"{rate:.2g}"))
 
 
 def _size(inputs: int, hardware: Hardware, long: bool) -> _Size:
@@ -148,7 +156,9 @@ def _size(inputs: int, hardware: Hardware, long: bool) -> _Size:
     return _Size(levels, 64, 2 * batch_size) if long else _Size(levels, 48, batch_size)
 
 
-def _choose_network_and_labels(simulator: Simulator, settings: Settings, hardware: Hardware, size: _Size) -> Settings:
+def _choose_network_and_labels(
+    simulator: Simulator, settings: Settings, hardware: Hardware, size: _Size, bf16_width: int
+) -> Settings:
     inputs = simulator.problem.domain.size
     settings = replace(
         settings,
@@ -158,7 +168,7 @@ def _choose_network_and_labels(simulator: Simulator, settings: Settings, hardwar
         activation=size.activation if settings.activation == "auto" else settings.activation,
     )
     if settings.precision == "auto":
-        pays = hardware.bf16 and width(settings, inputs) >= (_GPU_BF16_WIDTH if hardware.cuda else _BF16_WIDTH)
+        pays = hardware.bf16 and width(settings, inputs) >= bf16_width
         settings = replace(settings, precision="bf16" if pays else "tf32" if hardware.cuda else "fp32")
     estimator, paths = choose_labels(simulator, settings, network_seconds(settings, inputs) / settings.batch_size)
     return replace(settings, estimator=estimator, paths=paths)
