@@ -16,7 +16,6 @@ from kolmogorov.recipes import TABLE_5
 from kolmogorov_tuner.record import Record
 
 SHORT = ["search.trials=24", "search.compute=1.8s", "search.keep_one_in=3"]
-EFFICIENCY = ["search.compute=8s", "search.trials=24"]
 SEEDS = range(5)
 
 
@@ -76,7 +75,7 @@ def wide():
 
 
 def history(out, *overrides):
-    search(out, *EFFICIENCY, *overrides)
+    search(out, "search.trials=24", *overrides)
     return Record.open(Path(out))
 
 

@@ -29,7 +29,7 @@ def full_budgets(options: SearchOptions) -> float:
     total = float(options.finalists * options.finalist_seeds)
     edges = [0, *options.rungs, options.reports]
     for passed, (start, end) in enumerate(zip(edges, edges[1:], strict=False)):
-        odds = options.odds ** -(0.7 * passed**0.5 if options.sampler == "tpe" else passed)
+        odds = options.odds ** -(0.7 * passed**0.8 if options.sampler == "tpe" else passed)
         survivors = options.trials * odds + (1 - odds) * math.log(1 + options.trials / options.cohort) / 2
         total += min(options.trials, max(1, survivors)) * (end - start) / options.reports
     return total

@@ -27,10 +27,8 @@ from .spec import Spec
 _SAMPLES, _MEASURED = 24, 6
 _STEP_SECONDS, _TIMING_SECONDS = 0.1, 0.15
 # Measured on the shipped searches: starting and ending, and the processes beside the trials' tensors.
-_FIXED_SECONDS, _REFERENCE_SECONDS = 15.0, 6.0
-_SERVICES_BYTES, _WORKER_BYTES = 1.05e9, 0.42e9
-# Cores that all work at once share a cache and a memory bus.
-_CROWDING = 1.2
+_FIXED_SECONDS, _REFERENCE_SECONDS = 10.0, 6.0
+_SERVICES_BYTES, _WORKER_BYTES = 0.8e9, 0.42e9
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,6 @@ def preview(spec: Spec) -> Preview:
         measured = [_measure(spec, trial, device) for trial in [*trials[: _MEASURED - 1], largest]]
     pace = statistics.median(ratio for ratio, _, _ in measured)
     budget = pace * statistics.fmean(trial.steps * trial.step_cost for trial in trials)
-    budget *= _CROWDING if device.type == "cpu" and slots > 1 else 1
     scoring = options.reports * statistics.median(seconds for _, seconds, _ in measured)
     # Trials packed on one GPU share its time. At the end, slots wait for the last trial.
     parallel = min(slots, torch.cuda.device_count()) if device.type == "cuda" else slots
