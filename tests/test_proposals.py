@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -80,3 +81,16 @@ def test_each_rung_has_the_odds_that_were_asked_for(reports, keep_one_in, passin
         return [rungs.survives(trial(99, [error] * count)) for count in range(1, reports + 1)][-1]
 
     assert survives(passing - 0.1) and not survives(passing + 0.1)
+
+
+@pytest.mark.parametrize(("changes", "apart"), [({}, True), ({"cohort": 1}, False), ({"reports": 3}, False)])
+def test_depths_compete_apart_at_the_first_of_several_rungs(changes, apart):
+    options = SearchOptions(**{"reports": 9, "first_rung": 1, "keep_one_in": 9} | changes)
+    earlier = [trial(n, [n + 100.0 * (n > 3)] * 3, params={"levels": 1 + (n > 3)}) for n in range(8)]
+    rungs = Rungs(options, earlier)
+    assert not rungs.survives(trial(8, [200.0], params={"levels": 2}))
+    assert rungs.survives(trial(9, [50.0], params={"levels": 2})) == apart
+    if apart:
+        assert not rungs.survives(trial(9, [50.0] * 3, params={"levels": 2}))
+        held = {one.id: replace(one, reports=one.reports[:1]) for one in earlier}
+        assert [one.id for one, passes in Cohort(options, held).release(True) if passes] == ["t000", "t004"]

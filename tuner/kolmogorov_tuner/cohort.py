@@ -1,7 +1,14 @@
 """The first trials wait for each other at ASHA's first rung, where the first to arrive would pass unjudged."""
 
+from collections import defaultdict
+
 from .options import SearchOptions
 from .record import Trial
+
+
+def first_contest(options: SearchOptions, trial: Trial) -> int | None:
+    """Trials with the same key compete at the first rung. Deep networks start slowly, so depths meet only later."""
+    return trial.params.get("levels") if options.cohort > 1 and len(options.rungs) > 1 else None
 
 
 class Cohort:
@@ -29,6 +36,9 @@ class Cohort:
             trial.id: trial.reports[self.rung - 1].l1_error for trial in members if trial.reports[self.rung - 1 :]
         }
         ranked = sorted(errors, key=errors.__getitem__)
-        best = ranked[: max(1, len(ranked) // self.options.odds)]
+        contests = defaultdict(list)
+        for name in ranked:
+            contests[first_contest(self.options, self.trials[name])].append(name)
+        best = {name for names in contests.values() for name in names[: max(1, len(names) // self.options.odds)]}
         held, self.held = sorted(self.held, key=lambda trial: ranked.index(trial.id)), []
         return [(trial, trial.id in best) for trial in held]

@@ -3,6 +3,7 @@
 import tempfile
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -13,6 +14,7 @@ from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from .cluster import Placement
+from .cohort import first_contest
 from .coordinator import Coordinator
 from .options import SearchOptions
 from .record import Trial
@@ -27,15 +29,10 @@ class Rungs:
     """Ray's ASHA, keyed by the record's trial ids, so that replaying the record restores its rungs."""
 
     def __init__(self, options: SearchOptions, earlier: list[Trial]) -> None:
-        self.rungs, self.odds = options.rungs, options.odds
-        # Ray spaces its rungs by the odds of passing one, so it is told the time on a scale of its own.
-        self.asha = ASHAScheduler(
-            time_attr="time",
-            metric="l1_error",
-            mode="min",
-            max_t=self.odds ** len(self.rungs),
-            grace_period=1,
-            reduction_factor=self.odds,
+        self.options, self.rungs = options, options.rungs
+        # Ray spaces its rungs by the odds of passing one, so each contest gets a scheduler with a single rung.
+        self.contests: dict[tuple[int, int | None], ASHAScheduler] = defaultdict(
+            lambda: ASHAScheduler("time", "l1_error", "min", max_t=2, grace_period=1, reduction_factor=options.odds)
         )
         for trial in earlier:
             for number in self.rungs:
@@ -49,9 +46,10 @@ class Rungs:
     def _decide(self, trial: Trial, number: int) -> bool:
         stand_in: Any = SimpleNamespace(trial_id=trial.id)
         controller: Any = None
-        self.asha.on_trial_add(controller, stand_in)
-        result = {"time": self.odds ** self.rungs.index(number), "l1_error": trial.reports[number - 1].l1_error}
-        return self.asha.on_trial_result(controller, stand_in, result) == TrialScheduler.CONTINUE
+        asha = self.contests[number, first_contest(self.options, trial) if number == self.rungs[0] else None]
+        asha.on_trial_add(controller, stand_in)
+        result = {"time": 1, "l1_error": trial.reports[number - 1].l1_error}
+        return asha.on_trial_result(controller, stand_in, result) == TrialScheduler.CONTINUE
 
 
 class _Proposer(Searcher):
