@@ -36,7 +36,7 @@ class Cluster:
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
             "RAY_TMPDIR": self.temporary,
-            "RAY_health_check_period_ms": "1000",
+            "RAY_health_check_period_ms": "200",  # Five failed checks must pass before a short search ends.
             "RAY_worker_niceness": "0",
             "CUDA_VISIBLE_DEVICES": "0,1",
         }
