@@ -9,7 +9,6 @@ import itertools
 import sys
 import time
 import traceback
-from importlib import util
 from pathlib import Path
 
 import torch
@@ -33,7 +32,12 @@ from kolmogorov.training.trainer import Trainer
 CPU, CUDA = torch.device("cpu"), default_device()
 ROOT = Path(__file__).parent.parent
 STEPPED = ["basket_put", "examples/heston_put.py:HestonPut", "examples/double_well.py:DoubleWell"]
-WITH_EVENTS = [f"tests/known.py:{name}" for name in ("DoubleBarrier", "GeometricAsian", "Bates", "TermStructure")]
+WITH_EVENTS = [
+    "examples/exit_time.py:ExitTime",
+    "examples/asian_call.py:AsianCall",
+    "examples/autocallable.py:Autocallable",
+    "examples/merton_put.py:MertonPut",
+]
 failures = []
 
 
@@ -55,10 +59,7 @@ def settings_for(problem, base=FAST, **changes):
 def check_simulation():
     generator = torch.Generator().manual_seed(1)
     cases = list(itertools.product(STEPPED, (True, False), (1, LANES)))
-    if util.find_spec("QuantLib"):
-        cases += [(name, False, LANES) for name in WITH_EVENTS]
-    else:
-        print("skip boundaries, dates and jumps: their problems' file imports QuantLib")
+    cases += [(name, False, LANES) for name in WITH_EVENTS]
     for name, plain, lanes in cases:
         # A kernel is given out only if it agrees with plain torch on the CPU.
         kernel = fused(Walk(ProblemSpec.named(name, ROOT).build(), plain), CUDA, lanes)

@@ -155,12 +155,27 @@ def a_short_search_of_table_6(base):
     return f"{len(runs)} trials, L1 error {state['winner']['l1_error']:.2g}"
 
 
+def a_timed_search(base):
+    """Four slots on the card: trials pause, go on from their checkpoints, and the leaders end at the deadline."""
+    began, seconds = time.monotonic(), 60
+    options = ["--set=problem=black_scholes", "--set=resources.gpus_per_trial=0.25", f"--time={seconds}s"]
+    with search(base, "timed", "general", *options) as command:
+        command.finish()
+    took, trials, winner = time.monotonic() - began, trials_of(base / "timed"), state_of(base / "timed")["winner"]
+    assert all(trial.ended and trial.state != "failed" for trial in trials), [trial.cause for trial in trials]
+    assert any(trial.state == "completed" and trial.rungs for trial in trials)
+    assert took < 1.1 * seconds and winner["l1_error"] < 1e-4, (took, winner["l1_error"])
+    on_the_device(base / "timed")
+    return f"{len(trials)} trials in {took:.0f} s, L1 error {winner['l1_error']:.2g}"
+
+
 SEARCHES = [
     four_packed_trials_and_one_killed,
     a_problem_with_its_own_tensors,
     a_trial_out_of_memory_among_others,
     memory_after_stopped_trials,
     a_short_search_of_table_6,
+    a_timed_search,
 ]
 
 
