@@ -8,6 +8,7 @@ __all__ = [
     "Intercepting",
     "copy_each",
     "has_bf16",
+    "is_plain",
     "is_view",
     "lerp_each",
     "mul_each",
@@ -36,3 +37,11 @@ def has_bf16() -> bool:
 
 def is_view(tensor: torch.Tensor) -> bool:
     return tensor._base is not None
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether its numbers in the host's memory are all there is to it: nothing differentiates, maps or traces it."""
+    if type(tensor) is not torch.Tensor or not tensor.is_cpu or torch.jit.is_tracing() or torch.compiler.is_compiling():
+        return False
+    followed = tensor.requires_grad or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    return not (followed or tensor.is_neg()) and torch.autograd.forward_ad.unpack_dual(tensor).tangent is None

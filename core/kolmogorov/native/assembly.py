@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import numpy as np
 from llvmlite import binding, ir
 
 FLOAT, INDEX, WHOLE, TRUTH = ir.FloatType(), ir.IntType(64), ir.IntType(32), ir.IntType(1)
@@ -16,10 +17,10 @@ SIGNATURE = ir.FunctionType(ir.VoidType(), [INDEX.as_pointer()])
 _numbers, _compiling = itertools.count(), threading.Lock()
 
 
-def vector_width() -> int:
-    """Floats in this processor's widest register; 0 without masked loads and fused multiply-adds."""
+def vector_width(size: int = 4) -> int:
+    """Floats of so many bytes in this processor's widest register; 0 without masked loads and fused multiply-adds."""
     features = _features()
-    return 16 if "+avx512f" in features else 8 if "+avx2" in features and "+fma" in features else 0
+    return (64 if "+avx512f" in features else 32 if "+avx2" in features and "+fma" in features else 0) // size
 
 
 class Value:
@@ -30,7 +31,7 @@ class Value:
 
     @property
     def is_float(self) -> bool:
-        return bool(getattr(self.raw.type, "element", self.raw.type) == FLOAT)
+        return bool(getattr(self.raw.type, "element", self.raw.type) == self.code.real)
 
     def like(self, other: "Value | float") -> "Value":
         return other if isinstance(other, Value) else Value(self.code, ir.Constant(self.raw.type, other))
@@ -55,11 +56,11 @@ class Value:
 
     def where(self, a: "Value | float", b: "Value | float") -> "Value":
         """For truth values: a where they hold, else b. Two plain numbers count as floats."""
-        model = a if isinstance(a, Value) else b if isinstance(b, Value) else self.convert("uitofp", FLOAT)
+        model = a if isinstance(a, Value) else b if isinstance(b, Value) else self.convert("uitofp", self.code.real)
         return Value(self.code, self.code.builder.select(self.raw, model.like(a).raw, model.like(b).raw))
 
     def intrinsic(self, name: str) -> "Value":
-        return self.code.call(f"llvm.{name}.v{self.raw.type.count}f32", self.raw.type, self)
+        return self.code.call(f"llvm.{name}.{self.code.suffix}", self.raw.type, self)
 
     __add__ = __radd__ = lambda self, other: self._binary("add", other)
     __mul__ = __rmul__ = lambda self, other: self._binary("mul", other)
@@ -73,8 +74,11 @@ class Value:
 class Code:
     """One function. Its argument is a row of 64-bit integers, which hold sizes, addresses and bit patterns."""
 
-    def __init__(self, width: int) -> None:
-        self.width, self.vector = width, ir.VectorType(FLOAT, width)
+    def __init__(self, width: int, size: int = 4) -> None:
+        """Its vectors hold `width` floats of `size` bytes."""
+        self.width, self.size, self.suffix = width, size, f"v{width}f{8 * size}"
+        self.real, self.bits = (FLOAT, WHOLE) if size == 4 else (ir.DoubleType(), INDEX)
+        self.vector = ir.VectorType(self.real, width)
         self.module = ir.Module()
         self.function = ir.Function(self.module, SIGNATURE, f"native_{next(_numbers)}")
         self.builder = ir.IRBuilder(self.function.append_basic_block())
@@ -83,7 +87,7 @@ class Code:
         return Value(self, ir.Constant(INDEX, number))
 
     def constant(self, number: float) -> Value:
-        return Value(self, ir.Constant(self.vector, ctypes.c_float(number).value))
+        return Value(self, ir.Constant(self.vector, ctypes.c_float(number).value if self.size == 4 else number))
 
     def arguments(self, count: int) -> list[Value]:
         row = self.function.args[0]
@@ -97,13 +101,20 @@ class Code:
     def pointer(self, address: Value, kind: Any) -> Any:
         return self.builder.inttoptr(address.raw, kind.as_pointer())
 
-    def scalar(self, address: Value, kind: Any = FLOAT) -> Value:
-        return Value(self, self.builder.load(self.pointer(address, kind)))
+    def scalar(self, address: Value, kind: Any = None) -> Value:
+        return Value(self, self.builder.load(self.pointer(address, kind or self.real)))
+
+    def set_scalar(self, value: Value, address: Value) -> None:
+        self.builder.store(value.raw, self.pointer(address, value.raw.type))
 
     def spread(self, scalar: Value) -> Value:
         empty = ir.Constant(ir.VectorType(scalar.raw.type, self.width), ir.Undefined)
         first = self.builder.insert_element(empty, scalar.raw, WHOLE(0))
         return Value(self, self.builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(WHOLE, self.width), 0)))
+
+    def shuffle(self, a: Value, b: Value, lanes: list[int]) -> Value:
+        """Lanes are counted through a, and then through b."""
+        return Value(self, self.builder.shuffle_vector(a.raw, b.raw, ir.VectorType(WHOLE, self.width)(lanes)))
 
     def first_lanes(self, count: Value) -> Value:
         lanes = Value(self, ir.Constant(ir.VectorType(WHOLE, self.width), list(range(self.width))))
@@ -114,7 +125,7 @@ class Code:
         if mask is None:
             return Value(self, self.builder.load(pointer, align=4))
         arguments = Value(self, pointer), Value(self, WHOLE(4)), mask, self.constant(0)
-        return self.call(f"llvm.masked.load.v{self.width}f32.p0", self.vector, *arguments)
+        return self.call(f"llvm.masked.load.{self.suffix}.p0", self.vector, *arguments)
 
     def store(self, value: Value, address: Value, mask: Value | None = None) -> None:
         pointer = self.pointer(address, self.vector)
@@ -122,7 +133,7 @@ class Code:
             self.builder.store(value.raw, pointer, align=4)
         else:
             arguments = value, Value(self, pointer), Value(self, WHOLE(4)), mask
-            self.call(f"llvm.masked.store.v{self.width}f32.p0", ir.VoidType(), *arguments)
+            self.call(f"llvm.masked.store.{self.suffix}.p0", ir.VoidType(), *arguments)
 
     @contextmanager
     def loop(self, count: Value, carried: list[Value] | None = None, step: int = 1) -> Iterator[Value]:
@@ -156,6 +167,10 @@ class Code:
             engine.add_module(binding.parse_assembly(str(self.module)))
             engine.finalize_object()
             return int(engine.get_function_address(self.function.name))
+
+
+def bit_pattern(number: float, size: int) -> int:
+    return int(np.array(number, f"f{size}").view(f"i{size}"))
 
 
 def callable_at(address: int) -> Callable[..., None]:

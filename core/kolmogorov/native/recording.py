@@ -1,12 +1,7 @@
-"""Records the torch operations of a function once, and replays them as machine code: a CPU's CUDA graph.
-
-On a small network most of a step's time goes to calling operations, and little to their arithmetic. A replay is
-one call, which leaves the interpreter free for another thread, and its temporaries reuse a few cached buffers.
-"""
+"""Records the torch operations of a function as a table of instructions, for `Replay`."""
 
 import math
-import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +11,8 @@ from torch import Tensor
 from ..internals import Intercepting
 from ..tracing.operations import ATEN
 from ..tracing.terms import Term, node
-from .assembly import callable_at, vector_width
-from .instructions import PANEL, ROW, entrywise, product, runner
+from .assembly import bit_pattern, vector_width
+from .instructions import PANEL, ROW, entrywise, formula, product, transposition
 
 _FILLS = {"zero": 0.0, "zeros": 0.0, "zeros_like": 0.0, "new_zeros": 0.0, "ones_like": 1.0}
 _MOST_OPERANDS = (ROW - 3) // 3
@@ -27,50 +22,11 @@ class Unrecordable(Exception):
     """The function uses an operation that cannot be replayed. Nothing has been changed."""
 
 
-class _Address(NamedTuple):
+class Address(NamedTuple):
     """Temporaries are placed only when all their uses are known."""
 
     storage: int
     offset: int
-
-
-class Replay:
-    def __init__(self, function: Callable[[], None]) -> None:
-        """The function may read, and change in place, tensors that outlive it. Recording changes none of them."""
-        if not vector_width():
-            raise Unrecordable("this processor has neither AVX2 nor AVX-512")
-        recorder = _Recorder()
-        with recorder:
-            function()
-        places, self.arena = _place(recorder.rows, recorder.temporaries)
-        rows = [
-            [places.get(v.storage, v.storage) + v.offset if isinstance(v, _Address) else v for v in row]
-            for row in recorder.rows
-        ]
-        self.table = np.array([row + [0] * (ROW - len(row)) for row in rows], np.int64)
-        self.held = [tensor for storage, tensor in recorder.tensors.items() if storage not in places]
-        self.run, self.arguments = callable_at(runner()), (self.table.ctypes.data, len(self.table))
-
-    def __call__(self) -> None:
-        self.run(*self.arguments)
-
-
-def _place(rows: list[list[Any]], sizes: dict[int, int]) -> tuple[dict[int, int], Tensor]:
-    """An address for each temporary. It takes the buffer that was freed last, which is still in the cache."""
-    uses = [[v.storage for v in row if isinstance(v, _Address) and v.storage in sizes] for row in rows]
-    last = {storage: number for number, used in enumerate(uses) for storage in used}
-    offsets, free, total = dict[int, int](), dict[int, list[int]](), 0
-    for number, used in enumerate(uses):
-        for storage in used:
-            if storage not in offsets:
-                spare = free.setdefault(sizes[storage], [])
-                offsets[storage] = spare.pop() if spare else total
-                total = max(total, offsets[storage] + 64 * math.ceil(sizes[storage] / 64))
-        for storage in dict.fromkeys(used):
-            if last[storage] == number:
-                free[sizes[storage]].append(offsets[storage])
-    arena = torch.zeros(total // 4 + 1)
-    return {storage: arena.data_ptr() + offset for storage, offset in offsets.items()}, arena
 
 
 def _is_entrywise(name: str) -> bool:
@@ -78,13 +34,17 @@ def _is_entrywise(name: str) -> bool:
     return name.endswith("_backward") or any(torch.Tag.pointwise in getattr(packet, n).tags for n in packet.overloads())
 
 
-def _storage(tensor: Tensor) -> int:
+def storage_of(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
 
-class _Recorder(Intercepting):
-    def __init__(self) -> None:
+class Recorder(Intercepting):
+    def __init__(self, dtype: torch.dtype = torch.float32, by_columns: bool = False) -> None:
+        """With `by_columns`, products lie column by column: vectors run along a batch, and no layer is too narrow."""
+        if not vector_width():
+            raise Unrecordable("this processor has neither AVX2 nor AVX-512")
         super().__init__()
+        self.dtype, self.size, self.by_columns = dtype, dtype.itemsize, by_columns
         self.rows: list[list[Any]] = []
         self.tensors: dict[int, Tensor] = {}
         """All that were seen. While they live, no two share an address."""
@@ -107,9 +67,15 @@ class _Recorder(Intercepting):
             result = func(*args, **kwargs)
             if not isinstance(result, Tensor):
                 raise Unrecordable(name)
+            if self.by_columns and name in ("mm", "addmm"):
+                result = result.new_empty_strided(result.shape, (1, len(result)))
             self._temporary(result)
         self._write(name.rstrip("_"), result, args, kwargs)
         return result
+
+    def formula(self, terms: Sequence[Term], out: Tensor, source: Tensor) -> None:
+        """Fills each row of `out` with a term of the rows of `source`. Both are contiguous, in whole vectors."""
+        self.rows.append([formula(tuple(terms), self.size), self._address(out), self._address(source), out.shape[1]])
 
     def _write(self, name: str, out: Tensor, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         if name in _FILLS or name in ("copy", "clone"):
@@ -134,7 +100,7 @@ class _Recorder(Intercepting):
             if out.shape != np.broadcast_shapes(*(operand.shape for operand in operands)):
                 raise Unrecordable(name)
             self._entrywise(np.asarray(ATEN[name](*terms, **kwargs)).item(), out, operands)
-        self.transposed.pop(_storage(out), None)
+        self.transposed.pop(storage_of(out), None)
 
     def _entrywise(self, term: Term, out: Tensor, operands: list[Tensor]) -> None:
         if len(operands) >= _MOST_OPERANDS:
@@ -143,13 +109,18 @@ class _Recorder(Intercepting):
         # Axes that follow one another in every tensor's memory become one.
         axes: list[tuple[int, list[int]]] = []
         for dim in sorted((dim for dim in range(out.dim()) if out.shape[dim] > 1), key=out.stride):
-            strides = [4 * tensor.stride(dim) for tensor in tensors]
+            strides = [self.size * tensor.stride(dim) for tensor in tensors]
             if axes and strides == [stride * axes[-1][0] for stride in axes[-1][1]]:
                 axes[-1] = axes[-1][0] * out.shape[dim], axes[-1][1]
             else:
                 axes.append((out.shape[dim], strides))
-        (columns, inner), (rows, outer), *others = axes + [(1, [4] * len(tensors))] * max(0, 2 - len(axes))
-        function = entrywise(term, tuple(stride if stride in (0, 4) else None for stride in inner))
+        (columns, inner), (rows, outer), *others = axes + [(1, [self.size] * len(tensors))] * max(0, 2 - len(axes))
+        steps = tuple(stride if stride in (0, self.size) else None for stride in inner)
+        if term is node("a0") and steps == (self.size, None) and outer[1] == self.size and not others:
+            ends = self._address(out), outer[0], self._address(operands[0]), inner[1]
+            self.rows.append([transposition(self.size), *ends, columns, rows])
+            return
+        function = entrywise(term, steps, self.size)
         for index in np.ndindex(*(size for size, _ in others)):
             row: list[Any] = [function, rows, columns]
             for n, tensor in enumerate(tensors):
@@ -159,18 +130,24 @@ class _Recorder(Intercepting):
 
     def _product(self, out: Tensor, left: Tensor, right: Tensor, addend: Tensor | None, beta: float) -> None:
         addend = None if addend is None else addend.expand(out.shape)
-        if any(tensor is not None and tensor.shape[-1] > 1 and tensor.stride(-1) != 1 for tensor in (out, addend)):
+        if self.by_columns:
+            out, left, right, addend = out.mT, right.mT, left.mT, None if addend is None else addend.mT
+        size, (rows, columns) = self.size, out.shape[-2:]
+        d_step = None if addend is None else size * (addend.stride(-1) if columns > 1 else 1)
+        if (columns > 1 and out.stride(-1) != 1) or d_step not in (None, 0, size):
             raise Unrecordable("a product into columns that are apart")
-        right, width, (rows, columns) = self._by_rows(right), vector_width(), out.shape[-2:]
-        vectors, (bits,) = math.ceil(columns / width), struct.unpack("i", struct.pack("f", beta))
+        right, width = self._by_rows(right), vector_width(size)
+        vectors = math.ceil(columns / width)
         batches = (t if t.dim() == 3 else t[None] for t in (out, left, right, out if addend is None else addend))
         for c, a, b, d in zip(*batches, strict=True):
             for panel in np.array_split(range(vectors), math.ceil(vectors / PANEL)):
-                shift, last = 4 * width * int(panel[0]), min(width, columns - width * int(panel[-1]))
-                row = [product(len(panel), last < width, rows == 1, addend is not None)]
-                row += [self._address(c, shift), 4 * c.stride(0), self._address(a), 4 * a.stride(0), 4 * a.stride(1)]  # type: ignore[list-item]
-                row += [self._address(b, shift), 4 * b.stride(0), self._address(d, shift), 4 * d.stride(0)]  # type: ignore[list-item]
-                self.rows.append([*row, rows, a.shape[1], last, bits])
+                first, last = width * int(panel[0]), min(width, columns - width * int(panel[-1]))
+                row: list[Any] = [product(len(panel), last < width, rows == 1, d_step, size)]
+                row += [self._address(c, size * first), size * c.stride(0)]
+                row += [self._address(a), size * a.stride(0), size * a.stride(1)]
+                row += [self._address(b, size * first), size * b.stride(0)]
+                row += [self._address(d, (d_step or 0) * first), size * d.stride(0)]
+                self.rows.append([*row, rows, a.shape[1], last, bit_pattern(beta, size)])
 
     def _total(self, name: str, out: Tensor, source: Tensor, dims: Sequence[int] | None = None) -> None:
         """As a product with a constant vector."""
@@ -178,7 +155,7 @@ class _Recorder(Intercepting):
         count, leading = source.numel() // out.numel(), summed == list(range(len(summed)))
         if not source.is_contiguous():
             source = self._copy(source)
-        weights = torch.full((count,), 1 / count if name == "mean" else 1.0)
+        weights = torch.full((count,), 1 / count if name == "mean" else 1.0, dtype=self.dtype)
         if leading:
             self._product(out.view(1, -1), weights[None], source.view(count, -1), None, 0)
         elif summed == list(range(source.dim() - len(summed), source.dim())):
@@ -191,7 +168,7 @@ class _Recorder(Intercepting):
         if matrix.shape[-1] == 1 or matrix.stride(-1) == 1:
             return matrix
         copies, key = (
-            self.transposed.setdefault(_storage(matrix), {}),
+            self.transposed.setdefault(storage_of(matrix), {}),
             (matrix.data_ptr(), matrix.shape, matrix.stride()),
         )
         if key not in copies:
@@ -199,15 +176,18 @@ class _Recorder(Intercepting):
         return copies[key]
 
     def _copy(self, source: Tensor) -> Tensor:
-        self._entrywise(node("a0"), copy := self._temporary(torch.empty(source.shape)), [source])
+        self._entrywise(node("a0"), copy := self._temporary(source.new_empty(source.shape)), [source])
         return copy
 
     def _temporary(self, tensor: Tensor) -> Tensor:
-        self.temporaries[_storage(tensor)], self.tensors[_storage(tensor)] = tensor.untyped_storage().nbytes(), tensor
+        self.temporaries[storage_of(tensor)], self.tensors[storage_of(tensor)] = (
+            tensor.untyped_storage().nbytes(),
+            tensor,
+        )
         return tensor
 
-    def _address(self, tensor: Tensor, offset: int = 0) -> _Address:
-        if tensor.dtype != torch.float32:
+    def _address(self, tensor: Tensor, offset: int = 0) -> Address:
+        if tensor.dtype != self.dtype:
             raise Unrecordable(str(tensor.dtype))
-        self.tensors.setdefault(_storage(tensor), tensor)
-        return _Address(_storage(tensor), tensor.data_ptr() - _storage(tensor) + offset)
+        self.tensors.setdefault(storage_of(tensor), tensor)
+        return Address(storage_of(tensor), tensor.data_ptr() - storage_of(tensor) + offset)

@@ -61,6 +61,11 @@ class Model(nn.Module):
 
     def encode(self, points: Tensor) -> Tensor:
         """Features (..., features) of points (..., p). A guide's last three results follow them."""
+        parts = self.own_features(points) + ([self.guide.at(points)] if self.guide else [])
+        return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
+
+    def own_features(self, points: Tensor) -> list[Tensor]:
+        """In blocks of columns, without a guide's."""
         along = torch.where(self.is_log, torch.where(self.is_log, points, 1).log(), points) if self.has_log else points
         standard = (along - self.center).mul_(self.inverse_deviation)
         parts = [standard]
@@ -69,9 +74,7 @@ class Model(nn.Module):
         if self.settings.time_features:
             time = points[..., self.time_column, None].contiguous() / self.longest_time + TIME_OFFSET
             parts += [4 * time.sqrt() - 8 / 3, time.log() + 1]
-        if self.guide:
-            parts.append(self.guide.at(points))
-        return torch.cat(parts, -1) if len(parts) > 1 else standard
+        return parts
 
     def time_share(self, features: Tensor) -> Tensor:
         """t over the longest time, read back from features (batch, features)."""
@@ -91,7 +94,11 @@ class Model(nn.Module):
 
     def forward(self, points: Tensor) -> Tensor:
         """u (batch,) at points (batch, p)."""
-        value = self.from_features(features := self.encode(points))
+        features = self.encode(points)
+        return self.bounded(points, features, self.from_features(features))
+
+    def bounded(self, points: Tensor, features: Tensor, value: Tensor) -> Tensor:
+        """At least a guide's floor, and beyond a boundary what that pays."""
         if self.guide:
             value = torch.maximum(value, features[..., -1])
         if self.edge is None:

@@ -12,20 +12,12 @@ from .solver import Solver
 class _Guarded(nn.Module):
     """An exported graph cannot raise, so a row that is outside the trained ranges or not valid gives NaN."""
 
-    low: Tensor
-    high: Tensor
-
     def __init__(self, solver: Solver) -> None:
         super().__init__()
-        self.model, self.domain = solver.model, solver.domain
-        self.register_buffer("low", solver.low.float())
-        self.register_buffer("high", solver.high.float())
+        self.model, self.accepts = solver.model, solver.accepts
 
     def forward(self, points: Tensor) -> Tensor:
-        refused = ((points < self.low) | (points > self.high)).any(-1)
-        if self.domain.valid:
-            refused = refused | ~self.domain.is_valid(points)
-        return torch.where(refused, torch.nan, self.model(points))
+        return torch.where(self.accepts(points), self.model(points), torch.nan)
 
 
 def export(solver: Solver, kind: str) -> bytes:

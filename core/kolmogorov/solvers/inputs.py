@@ -19,7 +19,7 @@ class OnePoint:
     """Recognises the quick case: a single point, in double precision."""
 
     def __init__(self, domain: Domain) -> None:
-        self.names = domain.boxes.keys()
+        self.names = frozenset(domain.boxes)
         self.layout = [
             (name, box.shape, box.low if np.array_equal(*box.bounds()) else None) for name, box in domain.boxes.items()
         ]

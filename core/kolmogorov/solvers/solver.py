@@ -15,8 +15,10 @@ from torch import Tensor
 from ..archive import pack, unpack
 from ..errors import InputError, suggest
 from ..files import SOLVER_FILE
+from ..internals import is_plain
 from ..networks.model import Model
 from ..networks.pointwise import Pointwise
+from ..networks.tabular import LEAST_ROWS, Tabular
 from ..problems.domain import Domain
 from ..problems.loading import ProblemSpec
 from ..settings import Settings
@@ -60,6 +62,11 @@ class Solver:
         self.greek_names = [f"du_d{domain.columns[column]}" for column in domain.free]
         """One for each column that is not fixed."""
         self._one_point = OnePoint(domain)
+        self._tabular: dict[torch.dtype, Tabular | None] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy compiles for itself, as machine code holds addresses."""
+        return vars(self) | {"_tabular": {}}
 
     def __call__(self, table: Any = None, /, **inputs: Any) -> Any:
         if (point := self._quick(table, inputs)) is not None and self._pointwise:
@@ -94,16 +101,29 @@ class Solver:
             raise no_greek(name)
         return column
 
+    def accepts(self, points: Tensor) -> Tensor:
+        """(...,): whether the points (..., columns) are inside the ranges, and valid."""
+        inside = _excess(points, self.low.to(points.dtype), self.high.to(points.dtype)).sum(-1) == 0
+        return torch.logical_and(inside, self.domain.is_valid(points)) if self.domain.valid else inside
+
     def values(self, *blocks: Tensor, place: Place = _ROW) -> Tensor:
         """(rows,) for a matrix (rows, columns) in the order of `domain.columns`, or for its blocks of columns."""
-        return torch.cat([self._model_for(piece)(piece) for piece in self._pieces(blocks, place)])
+        if len(blocks[0]) >= LEAST_ROWS and all(map(is_plain, blocks)):
+            dtype = _precision(blocks)
+            if dtype not in self._tabular:
+                self._tabular[dtype] = Tabular.of(self._model_for(dtype), self.accepts)
+            if tabular := self._tabular[dtype]:
+                values = tabular([block.to(dtype) for block in blocks])
+                if not np.isnan(values.numpy()).any():  # Otherwise a row is to be refused, by its name.
+                    return values
+        return torch.cat([self._model_for(piece.dtype)(piece) for piece in self._pieces(blocks, place)])
 
     def values_and_slopes(self, *blocks: Tensor, place: Place = _ROW) -> tuple[Tensor, Tensor]:
         """The slopes are (rows, columns). Those of fixed columns mean nothing."""
         values, slopes = [], []
         with torch.enable_grad():
             for piece in map(Tensor.detach, self._pieces(blocks, place)):
-                value = self._model_for(piece)(piece.requires_grad_())
+                value = self._model_for(piece.dtype)(piece.requires_grad_())
                 slopes.append(torch.autograd.grad(value.sum(), piece)[0])
                 values.append(value.detach())
         return torch.cat(values), torch.cat(slopes)
@@ -113,7 +133,7 @@ class Solver:
         results = []
         with torch.enable_grad():
             for piece in map(Tensor.detach, self._pieces(blocks, place)):
-                value = self._model_for(piece)(piece.requires_grad_())
+                value = self._model_for(piece.dtype)(piece.requires_grad_())
                 (slopes,) = torch.autograd.grad(value.sum(), piece, create_graph=True)
                 rows = {i: torch.autograd.grad(slopes[:, i].sum(), piece, retain_graph=True)[0] for i in dict(pairs)}
                 results.append(torch.stack([rows[i][:, j] for i, j in pairs], 1))
@@ -122,6 +142,7 @@ class Solver:
     def to(self, device: torch.device | str) -> "Solver":
         self.model.to(device)
         vars(self).pop("_double", None)
+        self._tabular = {}
         return self
 
     def to_bytes(self) -> bytes:
@@ -165,19 +186,18 @@ class Solver:
         inside = np.count_nonzero((point >= self._inner[0]) & (point <= self._inner[1])) == len(point)
         return point if inside and (not self.domain.valid or self.domain.is_valid(torch.from_numpy(point))) else None
 
-    def _model_for(self, piece: Tensor) -> Model:
-        return self._double if piece.dtype == torch.float64 else self.model
+    def _model_for(self, dtype: torch.dtype) -> Model:
+        return self._double if dtype == torch.float64 else self.model
 
     def _pieces(self, blocks: Sequence[Tensor], place: Place) -> Iterator[Tensor]:
         """As many rows as fit the cache. Refuses the first that is outside a range, not a number or not valid."""
-        device, dtype = self.model.center.device, torch.promote_types(blocks[0].dtype, torch.float32)
-        dtype = dtype if blocks[0].is_floating_point() else torch.float64
+        device, dtype = self.model.center.device, _precision(blocks)
         low, high, (rows, numbers) = self.low.to(device, dtype), self.high.to(device, dtype), _PIECE[device.type]
         size = min(rows, numbers // self.domain.size)
         for number, parts in enumerate(zip(*(block.split(size) for block in blocks), strict=True)):
             piece = (torch.cat(parts, 1) if len(parts) > 1 else parts[0]).to(device, dtype)
             plain = piece.detach()
-            if (excess := plain.clamp(low, high).sub_(plain).abs_()).sum() != 0:
+            if (excess := _excess(plain, low, high)).sum() != 0:
                 row, column = (excess != 0).nonzero()[0].tolist()
                 span = f"[{self.domain.low[column]:g}, {self.domain.high[column]:g}]"
                 raise InputError(
@@ -192,6 +212,15 @@ class Solver:
                     f"{', '.join(shown)}. The solver was not trained there."
                 )
             yield piece
+
+
+def _precision(blocks: Sequence[Tensor]) -> torch.dtype:
+    return torch.promote_types(blocks[0].dtype, torch.float32) if blocks[0].is_floating_point() else torch.float64
+
+
+def _excess(points: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """Zero inside the ranges, and never for what is not a number."""
+    return points.clamp(low, high).sub_(points).abs_()
 
 
 def load_solver(path: str | os.PathLike[str], extrapolate: bool = False) -> Solver:

@@ -7,7 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ..native.recording import Replay, Unrecordable
+from ..native.recording import Unrecordable
+from ..native.replay import Replay
 
 # Hidden values in a layer of one tile. Its activations then stay in the processor's own caches.
 _TILE_VALUES, _LEAST_TILE = 2**15, 256

@@ -6,17 +6,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kolmogorov.native.assembly import vector_width
-from kolmogorov.native.recording import Replay, Unrecordable
+from kolmogorov.native.recording import Recorder, Unrecordable
+from kolmogorov.native.replay import Replay
 
 pytestmark = pytest.mark.skipif(not vector_width(), reason="needs AVX2 or AVX-512")
 WIDE = torch.cat([torch.linspace(-30, 30, 2001), torch.tensor([0, -200, 1e-20, math.inf, -math.inf, math.nan])])
 
 
-def replayed(function, *inputs):
+def replayed(function, *inputs, by_columns=False):
     """The inputs get their values only after the recording."""
     stand_ins = [torch.zeros_like(tensor) for tensor in inputs]
     out = torch.zeros_like(function(*inputs))
-    replay = Replay(lambda: out.copy_(function(*stand_ins)))
+    replay = Replay(lambda: out.copy_(function(*stand_ins)), Recorder(out.dtype, by_columns))
     assert not out.any()
     for stand_in, tensor in zip(stand_ins, inputs, strict=True):
         stand_in.copy_(tensor)
@@ -33,6 +34,21 @@ def test_elementary_functions_are_accurate_in_relative_terms(function):
 @pytest.mark.parametrize("function", [torch.sin, torch.cos, torch.tanh, torch.nn.functional.gelu])
 def test_the_others_are_accurate_in_absolute_terms(function):
     torch.testing.assert_close(replayed(function, WIDE[:-6]), function(WIDE[:-6]), rtol=1e-6, atol=3e-6)
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "erfc", "sigmoid", "sin", "cos", "tanh"])
+def test_in_float64_they_have_thirteen_digits(name):
+    inputs, function = torch.cat([WIDE[:-3].double() / 1.2, torch.tensor([math.nan, 1e-3, 650])]), getattr(torch, name)
+    floor = 1e-13 if name in ("sin", "cos", "tanh") else 1e-300
+    torch.testing.assert_close(replayed(function, inputs), function(inputs), rtol=2e-13, atol=floor, equal_nan=True)
+
+
+@given(*[st.integers(1, 70)] * 3, st.sampled_from([torch.float32, torch.float64]))
+def test_a_layer_by_columns_of_any_shape(rows, inner, columns, dtype):
+    generator, shapes = torch.Generator().manual_seed(rows), [(rows, inner), (columns, inner), (columns,)]
+    layer = [torch.randn(*shape, generator=generator, dtype=dtype) for shape in shapes]
+    found, tolerance = replayed(torch.nn.functional.linear, *layer, by_columns=True), 200 * torch.finfo(dtype).eps
+    torch.testing.assert_close(found, torch.nn.functional.linear(*layer), rtol=tolerance, atol=tolerance)
 
 
 @given(*[st.integers(1, 70)] * 3, st.booleans(), st.booleans())

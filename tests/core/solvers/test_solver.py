@@ -9,15 +9,11 @@ import pytest
 import torch
 
 from kolmogorov import Box, InputError, Solver, load_solver
-from kolmogorov.networks.model import Model
-from kolmogorov.problems.domain import Domain
 from kolmogorov.problems.loading import ProblemSpec
-from kolmogorov.settings import Requested
 from kolmogorov.simulation.shortcuts import closed_form
-from support import ROOT
+from untrained import BOXES, untrained
 
 POINT = {"t": 0.5, "x": 9.5, "sigma": 0.35, "strike": 11.0}
-BOXES = {"t": Box(0, 1), "x": Box(1, 3, 2), "a": Box(1e-3, 1, log=True), "rate": Box(0.05, 0.05)}
 
 
 @pytest.fixture(scope="module")
@@ -99,15 +95,6 @@ np.savez("found.npz", model(points[:1]), model(points))
         found = list(np.load("found.npz").values())
     for values in found:
         np.testing.assert_allclose(values, expected[: len(values)], atol=1e-5)
-
-
-def untrained(boxes, valid=None, extrapolate=False, **changes):
-    torch.manual_seed(0)
-    requested = Requested(vars(load_solver(ROOT / "tests/format_1/search").model.settings))
-    domain = Domain(boxes, valid)
-    model = Model(domain, requested.but(**{"factor": 2, "levels": 3} | changes).resolved(), 0.5, 2)
-    model(domain.sample(50, torch.Generator().manual_seed(0)))  # Moves batch norm's statistics.
-    return Solver(model.requires_grad_(False).eval(), domain, ProblemSpec("black_scholes"), extrapolate)
 
 
 @pytest.mark.parametrize("activation", ["swiglu", "silu", "relu", "tanh", "gelu"])

@@ -7,7 +7,7 @@ import torch
 from kolmogorov.archive import pack, unpack
 from kolmogorov.hardware import Hardware, using_threads
 from kolmogorov.native.assembly import vector_width
-from kolmogorov.native.recording import Replay
+from kolmogorov.native.replay import Replay
 from kolmogorov.planning.pilot import resolve
 from kolmogorov.problems import BlackScholes
 from kolmogorov.problems.loading import ProblemSpec
