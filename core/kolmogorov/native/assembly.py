@@ -135,6 +135,11 @@ class Code:
             arguments = value, Value(self, pointer), Value(self, WHOLE(4)), mask
             self.call(f"llvm.masked.store.{self.suffix}.p0", ir.VoidType(), *arguments)
 
+    def prefetch(self, address: Value) -> None:
+        """For reading, into the second cache. Any address is safe."""
+        options = (Value(self, WHOLE(option)) for option in (0, 2, 1))
+        self.call("llvm.prefetch.p0", ir.VoidType(), Value(self, self.pointer(address, WHOLE)), *options)
+
     @contextmanager
     def loop(self, count: Value, carried: list[Value] | None = None, step: int = 1) -> Iterator[Value]:
         """Counts from 0. The body replaces the entries of `carried`, which then hold their last values."""

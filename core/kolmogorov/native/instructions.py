@@ -14,6 +14,7 @@ ROW = 16
 """Integers in an instruction: its function's address, and then that function's arguments."""
 PANEL = 3
 """Vectors of a product's columns that one instruction takes."""
+_ROWS_AHEAD = 48
 
 
 @cache
@@ -94,6 +95,8 @@ def transposition(size: int) -> int:
     with code.loop(rows, step=width) as row, code.loop(columns, step=width) as column:
         across, down = code.first_lanes(columns - column), code.first_lanes(rows - row)
         block = [code.load(source + _within(row + n, rows) * source_row + column * size, across) for n in range(width)]
+        for n in range(width):  # The processor does not foresee so many streams, so later rows are asked for in order.
+            code.prefetch(source + (row + _ROWS_AHEAD) * source_row + (column + n) * (width * size))
         for _ in range(width.bit_length() - 1):  # So many perfect shuffles transpose a square.
             block = [code.shuffle(block[n], block[n + width // 2], half) for n in range(width // 2) for half in halves]
         for n in reversed(range(width)):  # Those past the end fall on the last row, before that is stored.

@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ..internals import is_view
-from ..networks.model import hidden_maps
+from ..networks.model import feature_count, hidden_maps, weight_count
+from ..networks.multilevel import activated_width
 from ..paths.grid import segment_counts
 from ..paths.kernels import LANES, lanes_for
 from ..paths.program import program_of
@@ -32,6 +33,8 @@ _REPLAY_CALLS, _REPLAYED_FLOP, _REPLAYED_VALUE, _REPLAYED_SOAP = 50e-6, 1 / 200e
 _INPUT_VALUE, _GUIDE_LINE = 2e-9, 7e-10
 _GPU_STEP, _GPU_FLOP, _GPU_HIDDEN_VALUE = 5e-4, 1e-14, 2e-11
 _GPU_LABEL_GAIN = 300
+# Predicting a row of a large table in float64, as machine code. Torch, which norm layers need, takes longer.
+_ROW_WEIGHT, _ROW_ACTIVATION, _ROW_FEATURE, _ROW_GUIDE_LINE, _ROW_BY_TORCH = 1.5e-11, 2.7e-10, 5e-10, 3e-11, 4
 
 
 class _ElementCounter(TorchFunctionMode):
@@ -87,10 +90,23 @@ def network_seconds(settings: Settings, inputs: int, cuda: bool = False) -> floa
     return calls + settings.batch_size * per_point + optimizer
 
 
-def guide_seconds(problem: Problem, settings: Settings) -> float:
-    """Per point."""
+def _guide_lines(problem: Problem, settings: Settings) -> int:
     guide = guide_of(Simulator.of(problem, settings)) if settings.output == "guided" else None
-    return len(guide.lines) * _GUIDE_LINE if guide else 0.0
+    return len(guide.lines) if guide else 0
+
+
+def guide_seconds(problem: Problem, settings: Settings) -> float:
+    """Per point of training."""
+    return _guide_lines(problem, settings) * _GUIDE_LINE
+
+
+def row_seconds(problem: Problem, settings: Settings) -> float:
+    """Per row of a large table that the solver predicts."""
+    inputs = problem.domain.size
+    activations = sum(count * activated_width(settings, wide) for count, wide, _ in hidden_maps(settings, inputs))
+    seconds = weight_count(inputs, settings) * _ROW_WEIGHT + activations * _ROW_ACTIVATION
+    seconds += feature_count(settings, inputs) * _ROW_FEATURE + _guide_lines(problem, settings) * _ROW_GUIDE_LINE
+    return seconds * (1 if settings.norm == "none" else _ROW_BY_TORCH)
 
 
 def step_seconds(problem: Problem, settings: Settings, cuda: bool) -> float:

@@ -29,7 +29,6 @@ LONG_SECONDS, _LONG_STEPS = 100, 80_000
 # bf16's rounding leaves an error floor, so it must save much time. On a CPU it saves a little from the second width,
 # which is enough where noisy labels hide that floor.
 _BF16_WIDTH, _NOISY_BF16_WIDTH = 256, 64
-# A long run at a high rate ends with a larger error than a short one, so the rate is at most this over √steps.
 _RATE_SCALE = 0.6
 _LARGEST_FRAME, _LARGEST_REPLAYED_BATCH = 32, 2**14
 _COMPILE_REPAID_SECONDS = 120
@@ -110,13 +109,18 @@ def resolve(problem: Problem, requested: Requested, hardware: Hardware, seconds:
     seconds = seconds or steps * pace
     repaid = hardware.cuda and seconds > _COMPILE_REPAID_SECONDS and shutil.which("cc")
     highest = 1.5e-3 if size is _GATED else 3e-3 if noisy else 1e-2
-    rate = min(highest, _RATE_SCALE / math.sqrt(max(1, seconds / pace)))
+    rate = min(highest, lasting_rate(seconds / pace))
     return chosen.resolved(
         compiler="inductor" if repaid else "eager",
         features="inputs" if plain else "squares",
         time_weighting="inverse" if noisy and chosen.get("loss_weighting") else "none",
         learning_rate=float(f"{rate:.2g}"),
     )
+
+
+def lasting_rate(steps: float) -> float:
+    """The highest that suits so many steps of SOAP. At a high rate, a long run ends worse than a short one."""
+    return _RATE_SCALE / math.sqrt(max(1, steps))
 
 
 def _output(simulator: Simulator, given: str | None) -> str:

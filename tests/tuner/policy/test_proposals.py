@@ -84,3 +84,13 @@ def test_depths_compete_apart_at_the_first_of_several_rungs(changes, apart):
     assert verdicts(trials, 50, keep_one_in=9, **changes)[0] == ([0, 104] if apart else [0])
     trials = [replace(one, reports=one.reports * 2) for one in trials]
     assert verdicts(trials, 50, keep_one_in=9)[0] == [0]
+
+
+def test_a_slow_optimizer_gets_a_second_rung_and_a_hopeless_one_does_not():
+    """Recorded on the paraboloid after a second. SOAP ends ten times better than AdamW."""
+    errors = {"adamw": [1.3e-4, 3.3e-4, 6.8e-4, 7.4e-4], "soap": [7.9e-4, 1e-3], "sgd": [2.5e-2, 4e-2]}
+    entries = [(error, name) for name, found in errors.items() for error in found]
+    trials = [trial(n, [error], "paused", {"optimizer": name}) for n, (error, name) in enumerate(entries)]
+    assert verdicts(trials, 50, keep_one_in=4)[0] == [1.3e-4, 7.9e-4]
+    assert sorted(sum(verdicts(trials, 0, keep_one_in=4), [])) == sorted(error for error, _ in entries)
+    assert verdicts([replace(one, reports=one.reports * 2) for one in trials], 50, keep_one_in=4)[0] == [1.3e-4, 3.3e-4]

@@ -6,7 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kolmogorov_tuner.policy.outlook import projected, projections
+from kolmogorov.hardware import Hardware
+from kolmogorov_tuner.policy.outlook import projected, projections, strain
+from kolmogorov_tuner.policy.planning import plan_trial
+from kolmogorov_tuner.policy.timed import TimedScheduler
 from kolmogorov_tuner.spec.loading import load_spec
 from kolmogorov_tuner.store.record import Report
 from kolmogorov_tuner.store.standings import best
@@ -84,3 +87,14 @@ def test_any_plan_ends_on_time_with_a_completed_winner(scheduler, time, slots, p
     assert all(trial.ended for trial in found.record.searched) and best(found.record).state == "completed"
     assert found.record.wall_seconds < time + 1.1 and len(found.record.trials) <= trials
     assert scheduler == "none" or best(found.record).reports[-1].clock >= time - 1e-6
+
+
+def test_a_rate_that_is_too_high_for_the_whole_time_does_not_lead_on_its_quick_start():
+    """Recorded on the paraboloid. Trained to the end, the high rate is over ten times worse."""
+    search, hardware = load_spec("heat_paraboloid", [], "cpu", 95), Hardware(False, False, True)
+    scheduler, promises = TimedScheduler(replay(search, poor(99), 2, pooled=True).record, True), []
+    for rate, size, errors in ((0.024, 256, (1.9e-4, 5.9e-6, 1.8e-6)), (0.0017, 512, (2e-4, 1.1e-5, 2.3e-6))):
+        params = {"levels": 2, "factor": 0.5, "optimizer": "soap", "batch_size": size, "learning_rate": rate}
+        curve = [(seconds, Report(1, error, 0, 0, seconds)) for seconds, error in zip((1, 4, 15), errors, strict=True)]
+        promises.append(scheduler.promise(plan_trial(search, "t", params, hardware), curve, 90))
+    assert promises[0] > 3 * promises[1] and strain(plan_trial(search, "t", {}, hardware)) == 1

@@ -40,7 +40,7 @@ def inherit(source: Record, writer: Writer) -> None:
             ours.write(solver_file(trial.id, len(trial.reports)), theirs.read(name))
         trial = replace(trial, has_weights=has_weights, foreign=trial.foreign or foreign)
         changed = (old.objective, old.target_error) != (new.objective, new.target_error)
-        writer.trial(_rescored(record, trial) if changed and trial.reports else trial)
+        writer.trial(_rescored(record, trial) if trial.reports and (changed or new.objective == "latency") else trial)
     count = len(record.trials)
     say(f"Starting with the {count} trials of {source.folder}.")
     if count >= new.trials:
@@ -49,14 +49,16 @@ def inherit(source: Record, writer: Writer) -> None:
 
 def _rescored(record: Record, trial: Trial) -> Trial:
     """On this search's objective, where its weights allow."""
+    from kolmogorov.planning.cost import row_seconds
     from kolmogorov.scoring.errors import objective_error, split_for
     from kolmogorov.solvers.solver import Solver
 
     from ..store.references import share_reference
 
     options, reports = record.spec.search, [replace(report, score=None) for report in trial.reports]
-    if options.objective == "latency":
-        reports[-1].score = trial.latency or None if reports[-1].l1_error < (options.target_error or 0) else None
+    if options.objective == "latency" and trial.settings:  # Counted anew, on the scale of this search's own trials.
+        trial = replace(trial, latency=row_seconds(record.spec.problem_of(trial.params).build(), trial.settings))
+        reports[-1].score = trial.latency if reports[-1].l1_error < (options.target_error or 0) else None
     elif trial.has_weights and options.objective != "l1_error":
         name, problem = solver_file(trial.id, len(reports)), record.spec.problem_of(trial.params)
         solver = Solver.from_bytes(Storage.of(record).read(name), name)

@@ -2,6 +2,8 @@
 
 import math
 
+from kolmogorov.planning.pilot import lasting_rate
+
 from ..store.record import Record, Report, Trial
 
 Curve = list[tuple[float, Report]]
@@ -11,7 +13,7 @@ RANKABLE = 3
 """Errors below this many times the reference's noise cannot be told apart."""
 # Errors fall as a power of the budget, and ever more slowly: the exponent to come is about a + b times the last one.
 _BASE_EXPONENT, _KEPT_EXPONENT, _STEEPEST = 0.35, 0.25, 3.0
-_DOUBT = 1.25
+_DOUBT, _HARMLESS_EXCESS = 1.25, 2.0
 
 
 def measured(record: Record, report: Report) -> float:
@@ -42,6 +44,13 @@ def projections(record: Record, curves: list[Curve], budgets: list[float]) -> li
         else:
             found.append(projected(record, curve, budget))
     return found
+
+
+def strain(trial: Trial) -> float:
+    """What a rate that is too high for the whole budget multiplies the error by. Short rungs show it as a gain."""
+    if not trial.settings or trial.settings.optimizer != "soap":
+        return 1.0
+    return max(1.0, trial.settings.learning_rate / lasting_rate(trial.steps) / _HARMLESS_EXCESS)
 
 
 def merit(record: Record, trial: Trial, error: float) -> float:

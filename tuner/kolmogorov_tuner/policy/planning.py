@@ -6,16 +6,13 @@ from typing import Any
 
 from kolmogorov.errors import cause_of
 from kolmogorov.hardware import Hardware
-from kolmogorov.networks.model import feature_count, hidden_maps, parameter_count
-from kolmogorov.planning.cost import guide_seconds, step_seconds
+from kolmogorov.networks.model import parameter_count
+from kolmogorov.planning.cost import row_seconds, step_seconds
 from kolmogorov.planning.pilot import resolve
 from kolmogorov.settings import AUTO, Requested, Settings
 
 from ..spec.search_spec import Spec
 from ..store.record import Trial
-
-# Predicting a row of a large table on one core: per weight, per hidden value, per gated one and per input feature.
-_WEIGHT_SECONDS, _HIDDEN_SECONDS, _GATED_SECONDS, _FEATURE_SECONDS = 3.2e-11, 5.5e-10, 1.55e-9, 8e-10
 
 
 def plan_trial(spec: Spec, name: str, params: dict[str, Any], hardware: Hardware, ranks: int = 1) -> Trial:
@@ -34,15 +31,8 @@ def plan_trial(spec: Spec, name: str, params: dict[str, Any], hardware: Hardware
         cost = step_seconds(problem, settings, hardware.cuda)
     except Exception as error:  # The pilot runs the problem's code with this trial's settings.
         return Trial(name, params, None, 0, 0, 0.0, time.time(), state="failed", cause=cause_of(error))
-    steps, parameters = (
-        options.steps or max(options.reports, round(seconds / cost)),
-        parameter_count(problem.domain, settings),
-    )
-    hidden = sum(count * wide for count, wide, _ in hidden_maps(settings, problem.domain.size))
-    features = feature_count(settings, problem.domain.size)
-    per_value = _GATED_SECONDS if settings.activation == "swiglu" else _HIDDEN_SECONDS
-    latency = parameters * _WEIGHT_SECONDS + hidden * per_value + features * _FEATURE_SECONDS
-    latency += guide_seconds(problem, settings)
+    steps = options.steps or max(options.reports, round(seconds / cost))
+    parameters, latency = parameter_count(problem.domain, settings), row_seconds(problem, settings)
     return Trial(name, params, settings, steps, parameters, cost, time.time(), latency=latency)
 
 

@@ -3,12 +3,15 @@
 A verdict follows from the record alone, so a resumed search reaches it again.
 """
 
+import statistics
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ..spec.options import SearchOptions
 from ..store.record import Trial
 
+# Times the median score.
+_HOPELESS = 10
 Standing = tuple[Trial, list[float]]
 """A trial, and its score at each rung that it has reached. Lower is better."""
 
@@ -24,7 +27,8 @@ class Verdicts:
 def judge(options: SearchOptions, standings: list[Standing], rungs: int, to_come: int, apart: int) -> Verdicts:
     """On the paused trials. `to_come` is the most trials that may still start.
 
-    Deep networks start slowly, so at the first `apart` rungs each depth has a contest of its own.
+    Deep networks start slowly, so at the first `apart` rungs each depth has a contest of its own. At the very first,
+    so has each optimizer that is not hopeless: SOAP trails AdamW until it has learnt its bases.
     """
     verdicts = Verdicts()
     for rung in reversed(range(rungs)):
@@ -32,10 +36,11 @@ def judge(options: SearchOptions, standings: list[Standing], rungs: int, to_come
         coming = to_come + sum(len(scores) <= rung and not trial.ended for trial, scores in standings)
         # The first to arrive would pass unjudged.
         ready = not coming or len(arrived) >= (min(options.cohort, options.odds) if rung else options.cohort)
-        contests = defaultdict(list)
-        for trial, _ in arrived:
-            contests[trial.config.get("levels") if rung < apart and options.cohort > 1 else None].append(trial.id)
-        places = {name: (place, len(names)) for names in contests.values() for place, name in enumerate(names)}
+        ranked, separate = [trial for trial, _ in arrived], rung < apart and options.cohort > 1
+        places = _places(ranked, ["levels"] * separate)
+        if separate and arrived and not rung:
+            limit = _HOPELESS * statistics.median_low(scores[0] for _, scores in arrived)
+            places |= _places([trial for trial, scores in arrived if scores[0] <= limit], ["levels", "optimizer"])
         for trial, scores in arrived:
             if trial.state == "paused" and len(scores) == rung + 1:
                 place, size = places[trial.id]
@@ -44,3 +49,11 @@ def judge(options: SearchOptions, standings: list[Standing], rungs: int, to_come
                 elif ready and place < max(1, size // options.odds):
                     verdicts.promoted.append(trial)
     return verdicts
+
+
+def _places(ranked: list[Trial], names: list[str]) -> dict[str, tuple[int, int]]:
+    """Each trial's place among those that share these settings, and their number."""
+    contests = defaultdict(list)
+    for trial in ranked:
+        contests[tuple(map(trial.config.get, names))].append(trial.id)
+    return {name: (place, len(contest)) for contest in contests.values() for place, name in enumerate(contest)}

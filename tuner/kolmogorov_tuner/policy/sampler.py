@@ -11,7 +11,7 @@ from optuna.trial import TrialState, create_trial
 from ..spec.search_spec import Spec
 from ..spec.space import FIELDS, Axis
 from ..store.record import Record, Trial
-from .outlook import measured, merit
+from .outlook import measured, merit, strain
 from .study import distribution, held_params, new_study
 
 _SPREAD_TRIALS = 6
@@ -93,7 +93,8 @@ def _score(trial: Trial, record: Record | None) -> float:
         return math.inf
     if not record:
         return min(report.l1_error for report in trial.reports)
-    return merit(record, trial, min(measured(record, report) for report in trial.reports))
+    lowest = min(measured(record, report) for report in trial.reports)
+    return merit(record, trial, lowest * (1 if trial.state == "completed" else strain(trial)))
 
 
 def _telling(trials: list[Trial], scores: dict[str, float]) -> list[Trial]:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from ..store.record import Record, Trial
-from .outlook import Curve, merit, projected
+from .outlook import Curve, merit, projected, strain
 from .rungs import Verdicts, judge
 
 
@@ -74,7 +74,7 @@ class Scheduler:
         return judge(self.options, standings, self.rung_count, to_come, self.apart)
 
     def promise(self, trial: Trial, curve: Curve, budget: float) -> float:
-        return merit(self.record, trial, projected(self.record, curve, budget))
+        return merit(self.record, trial, projected(self.record, curve, budget) * strain(trial))
 
     def _leader_needs(self) -> float:
         searched = self.record.searched

@@ -3,7 +3,7 @@
 import math
 
 from ..store.record import Record, Trial
-from .outlook import Curve, merit, projections
+from .outlook import Curve, merit, projections, strain
 from .scheduler import Decision, Leg, Scheduler
 from .timetable import ENOUGH_TRIALS, timetable
 
@@ -117,5 +117,5 @@ class TimedScheduler(Scheduler):
             if not met and any(trial.leading and trial.state == "running" for trial in own):
                 margin = _SAFETY  # One leader tries for speed, and the next keeps further from the target.
         found = projections(self.record, list(map(self.curve, trials)), [t.train_seconds + left for t in trials])
-        errors = {trial.id: error for trial, error in zip(trials, found, strict=True)}
+        errors = {trial.id: error * strain(trial) for trial, error in zip(trials, found, strict=True)}
         return sorted(trials, key=lambda trial: merit(self.record, trial, margin * errors[trial.id]))

@@ -16,8 +16,6 @@ MAX_INCLUDED = 1000
 # Each of these beats the default on many problems, and loses on others or in a short run.
 _GATED = {"activation": "swiglu", "width_ratio": 1.33}
 _NARROW = {"activation": "swiglu", "width_ratio": 0.67, "levels": 2}
-# With many inputs a guide costs more to evaluate than a small network does.
-_UNGUIDED = {"output": "scaled", "width_ratio": 0.5, "levels": 2}
 _FOR_FEW_INPUTS: dict[str, list[dict[str, Any]]] = {
     "l1_error": [_GATED | {"loss_power": 1.0}],
     "max_error": [_GATED | {"focus": 0.5}, _GATED | {"focus": 0.4, "chase": 0.25}],
@@ -28,7 +26,11 @@ _FOR_MANY_INPUTS: dict[str, list[dict[str, Any]]] = {
     "l1_error": [_NARROW],
     "max_error": [_NARROW | {"focus": 0.3}, _NARROW | {"focus": 0.3, "levels": 1}],
     "du_d": [_NARROW | {"focus": 0.3}],
-    "latency": [_NARROW | {"width_ratio": 0.33}, _NARROW | {"width_ratio": 0.33, "levels": 1}, _UNGUIDED],
+    "latency": [
+        _NARROW | {"width_ratio": 0.33, "levels": 1},
+        _NARROW | {"width_ratio": 0.17, "levels": 3},
+        _NARROW | {"width_ratio": 0.17, "levels": 1},
+    ],
 }
 
 
