@@ -102,6 +102,17 @@ def test_the_objective_picks_the_winner(objective, tmp_path):
         assert best(record).score == min(trial.score for trial in record.searched) > best(record).l1_error
 
 
+def test_a_resumed_search_counts_stored_latencies_on_the_scale_of_its_new_trials(tmp_path):
+    space = "learning_rate=0.03", "factor={grid: [2, 8]}", "search.trials=auto"
+    folder = new_search(tmp_path / "out", *space, "search.objective=latency", "search.target_error=10")
+    record = drive(folder, reports=1)
+    (small,), counted = record.searched, record.searched[0].latency
+    assert small.state == "completed"
+    Writer(record).trial(small, latency=1.0, reports=[replace(small.reports[0], score=1.0)])
+    record = drive(folder)
+    assert len(record.searched) == 2 and (best(record).id, best(record).score) == (small.id, counted)
+
+
 def test_a_timed_search_ends_with_an_annealed_winner_also_when_it_was_dropped_midway(tmp_path):
     folder = new_search(tmp_path / "out", text=TIMED)
     assert "paused" in [trial.state for trial in drive(folder, reports=2).searched]

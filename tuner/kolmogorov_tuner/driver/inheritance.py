@@ -49,15 +49,15 @@ def inherit(source: Record, writer: Writer) -> None:
 
 def _rescored(record: Record, trial: Trial) -> Trial:
     """On this search's objective, where its weights allow."""
-    from kolmogorov.planning.cost import row_seconds
     from kolmogorov.scoring.errors import objective_error, split_for
     from kolmogorov.solvers.solver import Solver
 
+    from ..policy.planning import recounted
     from ..store.references import share_reference
 
     options, reports = record.spec.search, [replace(report, score=None) for report in trial.reports]
-    if options.objective == "latency" and trial.settings:  # Counted anew, on the scale of this search's own trials.
-        trial = replace(trial, latency=row_seconds(record.spec.problem_of(trial.params).build(), trial.settings))
+    if options.objective == "latency":
+        trial = recounted(record.spec, trial)
         reports[-1].score = trial.latency if reports[-1].l1_error < (options.target_error or 0) else None
     elif trial.has_weights and options.objective != "l1_error":
         name, problem = solver_file(trial.id, len(reports)), record.spec.problem_of(trial.params)

@@ -10,7 +10,7 @@ from kolmogorov.hardware import Hardware
 from kolmogorov.scoring.errors import split_for
 
 from ..console import say
-from ..policy.planning import auto_rate, plan_trial, rung_settings
+from ..policy.planning import auto_rate, plan_trial, recounted, rung_settings
 from ..policy.proposals import Proposer
 from ..policy.scheduler import Scheduler
 from ..policy.timed import TimedScheduler
@@ -41,6 +41,9 @@ class Coordinator:
         if not self.record.search.usual_step and (default := plan_trial(self.spec, "", {}, hardware, ranks)).settings:
             rate = auto_rate(self.spec, default, hardware, 0, default.steps)
             self.writer.search(usual_rate=rate, usual_step=default.step_cost)
+        for trial in list(self.record.trials.values()) if self.spec.search.objective == "latency" else []:
+            if (anew := recounted(self.spec, trial)) != trial:
+                self.writer.trial(anew)
         self.scheduler = Scheduler(self.record)
         if self.spec.search.timed:
             self.scheduler = TimedScheduler(self.record, pooled=local and not hardware.cuda)

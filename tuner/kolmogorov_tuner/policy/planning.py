@@ -36,6 +36,15 @@ def plan_trial(spec: Spec, name: str, params: dict[str, Any], hardware: Hardware
     return Trial(name, params, settings, steps, parameters, cost, time.time(), latency=latency)
 
 
+def recounted(spec: Spec, trial: Trial) -> Trial:
+    """With its latency on the scale of today's new trials. A stored one can be from another version."""
+    if not trial.settings:
+        return trial
+    latency = row_seconds(spec.problem_of(trial.params).build(), trial.settings)
+    reports = [report if report.score is None else replace(report, score=latency) for report in trial.reports]
+    return replace(trial, latency=latency, reports=reports)
+
+
 def auto_rate(spec: Spec, trial: Trial, hardware: Hardware, seconds: float, steps: int = 0) -> float:
     """What the pilot would pick for this trial's other settings."""
     requested = Requested(vars(trial.settings)).but(learning_rate=AUTO)
