@@ -9,11 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kolmogorov.hardware import Hardware
+from kolmogorov_tuner.policy.planning import plan_trial
+from kolmogorov_tuner.policy.proposals import Proposer
 from kolmogorov_tuner.policy.rungs import judge
 from kolmogorov_tuner.policy.sampler import Sampler
 from kolmogorov_tuner.spec.loading import load_spec
 from kolmogorov_tuner.spec.options import SearchOptions
-from kolmogorov_tuner.store.record import Report, Trial
+from kolmogorov_tuner.store.record import Record, Report, Search, Trial
 
 
 def trial(number, errors, state="running", params=None):
@@ -32,6 +35,30 @@ def test_the_first_trials_cover_each_axis_evenly(seed):
     assert Counter(point["optimizer"] for point in points) == {"soap": 2, "adamw": 2, "sgd": 2}
     assert sorted(point["paths"] for point in points) == [1, 1, 2, 2, 3, 3]
     assert sorted(int(6 * math.log(point["learning_rate"] / 3e-4, 100)) for point in points) == list(range(6))
+
+
+@pytest.mark.parametrize(
+    ("space", "optimizer", "rate"),
+    [
+        ([], "soap", None),
+        (["space.optimizer={choice: [adamw, sgd]}", "space.learning_rate={log_uniform: [0.01, 0.1]}"], "adamw", 0.01),
+        (["space.learning_rate={choice: [0.00001, 0.001, 0.02]}"], "soap", 0.001),
+    ],
+)
+def test_a_timed_search_tries_its_best_sizes_once_with_the_usual_optimizer_and_rate(space, optimizer, rate, tmp_path):
+    spec, hardware = load_spec("heat_paraboloid", ["search.include=[]", *space], "cpu"), Hardware(False, False, True)
+    record = Record(tmp_path, Search("id", spec, 0.0, "", None, {}), [])
+    proposer, sizes = Proposer(record, hardware, 1), {"levels": 2, "factor": 0.5, "batch_size": 512, "lr_decay": 0.5}
+    best = plan_trial(spec, "t000", sizes | {"optimizer": "adamw", "learning_rate": 0.02}, hardware)
+    record.trials["t000"] = replace(best, reports=[Report(1, 1e-9, 0, 0, 0)])
+    for _ in range(7):
+        new = proposer.propose()
+        record.trials[new.id] = replace(new, reports=[Report(1, 0.1, 0, 0, 0)])
+    rate = rate or plan_trial(spec, "", sizes, hardware).settings.learning_rate
+    corrected = [
+        one.id for one in record.searched if one.params == sizes | {"optimizer": optimizer, "learning_rate": rate}
+    ]
+    assert corrected == ["t006"]
 
 
 def test_tpe_follows_trials_that_are_still_running_and_avoids_those_that_diverge():

@@ -55,6 +55,24 @@ def test_a_trial_with_one_rung_displaces_a_leader_only_if_it_is_clearly_ahead(fi
     assert (other < own) == overtakes
 
 
+def test_a_leader_that_is_overtaken_frees_its_slot_at_its_next_report():
+    great = [(seconds, error / 10) for seconds, error in DEFAULT]
+    record = replay(spec(100, "search.include=[{}]"), [DEFAULT, great, *poor(99)], 2, pooled=True).record
+    old, new = record.trials["t000"], record.trials["t001"]
+    assert old.leading and old.reports[-1].clock < new.reports[new.rungs[-1] - 1].clock + 5 < 55
+
+
+def test_a_lead_on_short_rungs_does_not_outweigh_a_leaders_long_training():
+    """Recorded on the paraboloid, for two trials that differ only in their rate."""
+    record = replay(spec(10), poor(99), 2, pooled=True).record
+    curves = [
+        [(seconds, Report(1, error, 0, 0, seconds)) for seconds, error in zip((2, 7, 21), errors, strict=False)]
+        for errors in ((2.5e-4, 3.7e-5, 1.7e-6), (9.1e-5, 1.6e-5))
+    ]
+    leader, late = projections(record, curves, [101, 59])
+    assert leader < late
+
+
 def test_the_default_leads_where_the_reference_cannot_tell_the_trials_apart(monkeypatch):
     monkeypatch.setattr("kolmogorov_tuner.policy.outlook.measured", lambda record, report: max(report.l1_error, 0.1))
     assert best(replay(spec(100), [DEFAULT, GATED, *poor(99)], 2, pooled=True).record).id == "t000"

@@ -5,15 +5,14 @@ import math
 from kolmogorov.planning.pilot import lasting_rate
 
 from ..store.record import Record, Report, Trial
+from ..store.standings import RANKABLE
 
 Curve = list[tuple[float, Report]]
 """A trial's annealed reports, each with the budget spent by then."""
 
-RANKABLE = 3
-"""Errors below this many times the reference's noise cannot be told apart."""
 # Errors fall as a power of the budget, and ever more slowly: the exponent to come is about a + b times the last one.
 _BASE_EXPONENT, _KEPT_EXPONENT, _STEEPEST = 0.35, 0.25, 3.0
-_DOUBT, _HARMLESS_EXCESS = 1.25, 2.0
+_DOUBT, _KEPT_LEAD, _HARMLESS_EXCESS = 1.25, 0.7, 2.0
 
 
 def measured(record: Record, report: Report) -> float:
@@ -35,12 +34,15 @@ def projected(record: Record, curve: Curve, budget: float) -> float:
 
 
 def projections(record: Record, curves: list[Curve], budgets: list[float]) -> list[float]:
-    """A curve with fewer rungs than the best is taken to go on as that one did, and must be clearly ahead of it."""
+    """A curve with fewer rungs than the best is taken to go on as that one did, and must be clearly ahead of it.
+
+    An early lead is partly luck, so it shrinks with each rung that is missing. A lag stays.
+    """
     longest, found = min(curves, key=lambda curve: (-len(curve), measured(record, curve[-1][1])), default=[]), []
     for curve, budget in zip(curves, budgets, strict=True):
         lead = measured(record, curve[-1][1]) / measured(record, longest[len(curve) - 1][1])
         if (missing := len(longest) - len(curve)) and 0 < lead < math.inf:
-            found.append(projected(record, longest, budget) * lead * _DOUBT**missing)
+            found.append(projected(record, longest, budget) * max(lead, lead ** (_KEPT_LEAD**missing)) * _DOUBT)
         else:
             found.append(projected(record, curve, budget))
     return found

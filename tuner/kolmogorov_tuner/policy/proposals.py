@@ -14,6 +14,7 @@ from .planning import plan_trial
 from .sampler import Sampler
 
 _REDRAWS = 100
+_MISJUDGED = ("optimizer", "learning_rate")
 
 
 class Proposer:
@@ -46,6 +47,8 @@ class Proposer:
     def _points(self, trials: list[Trial]) -> Iterator[dict[str, Any]]:
         """The sampler's choice, and then others in case it is taken: all of them, if the space is small enough."""
         space, own = self.spec.space, sum(not trial.included and not trial.origin for trial in trials)
+        if self.spec.search.timed and (leader := self.sampler.leader(own, trials, self.record)):
+            yield self._corrected(leader)
         yield self.sampler.propose(own, trials, self.record)
         generator, options, size = random.Random(f"{self.spec.search.seed} {own}"), {}, 1
         for name, axis in space.axes.items():
@@ -61,6 +64,23 @@ class Proposer:
         for point in points:
             values = dict(zip(options, point, strict=True))
             yield space.draw(lambda name, _, values=values: values[name], self.spec.defaults)  # type: ignore[misc]
+
+    def _corrected(self, trial: Trial) -> dict[str, Any]:
+        """With the optimizer and the rate that the recipe picks for the whole time: short rungs misjudge these two."""
+        spec, axes = self.spec, self.spec.space.axes
+        kept = {name: value for name, value in trial.params.items() if name not in _MISJUDGED}
+        if "optimizer" in axes and not axes["optimizer"].holds(spec.defaults.values.get("optimizer")):
+            kept["optimizer"] = trial.config["optimizer"]
+        usual = plan_trial(spec, "", kept, self.hardware, self.ranks).config
+        values = trial.config | usual | kept
+        return spec.space.draw(lambda name, axis: _nearest(axis, values.get(name)), spec.defaults)
+
+
+def _nearest(axis: Axis, value: Any) -> Any:
+    if axis.holds(value):
+        return value
+    numbers = [option for option in axis.values if isinstance(option, int | float) and isinstance(value, int | float)]
+    return min(numbers, key=lambda option: abs(option - value), default=axis.values[0])
 
 
 def _options(name: str, axis: Axis) -> list[Any] | range:

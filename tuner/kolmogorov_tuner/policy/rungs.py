@@ -11,7 +11,7 @@ from ..spec.options import SearchOptions
 from ..store.record import Trial
 
 # Times the median score.
-_HOPELESS = 10
+_HOPELESS = 4
 Standing = tuple[Trial, list[float]]
 """A trial, and its score at each rung that it has reached. Lower is better."""
 

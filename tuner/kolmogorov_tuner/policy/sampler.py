@@ -59,6 +59,13 @@ class Sampler:
 
         return self.spec.space.draw(pick, self.spec.defaults)
 
+    def leader(self, number: int, earlier: list[Trial], record: Record) -> Trial | None:
+        """The best drawn trial, once TPE has taken over from the first draws."""
+        drawn = [trial for trial in earlier if trial.l1_error is not None and not trial.included and not trial.origin]
+        if not self.guided or number < _SPREAD_TRIALS or self.grid != [{}]:
+            return None
+        return min(drawn, key=lambda trial: _score(trial, record), default=None)
+
     def _spread(self, name: str, axis: Axis, number: int) -> Any:
         """A Latin hypercube: between them, the first trials cover each axis evenly."""
         generator = np.random.default_rng([self.spec.search.seed, *name.encode()])

@@ -29,8 +29,14 @@ class TimedScheduler(Scheduler):
         return [(spent, trial.reports[n - 1]) for spent, n in zip(self.table.rungs, trial.rungs, strict=False)]
 
     def pauses(self, trial: Trial, number: int) -> bool:
-        """A leader on one core makes way for the last stretch, in which it may get them all."""
-        return self.finishing and self.table.threads > 1 and trial.leading and trial.id not in self.widened
+        """A leader on one core makes way when it is overtaken, and for the last stretch, in which it may get all."""
+        if self.table.threads == 1 or not trial.leading or not trial.rungs or trial.id in self.widened:
+            return False
+        leaders = [
+            other for other in self.record.searched if other.leading and other.state == "running" and other.rungs
+        ]
+        left = self.record.deadline - self.record.wall_seconds
+        return self.finishing or trial in self._ranked(leaders, leaders, left)[self.table.leaders :]
 
     def leg(self, trial: Trial, left: float) -> Leg:
         table, every = self.table, self.table.report_seconds

@@ -9,9 +9,8 @@ from itertools import count
 from ..console import duration
 from ..folders import resume_command
 from ..policy.edges import edges
-from ..policy.outlook import RANKABLE
 from ..store.record import Record, Report, Trial
-from ..store.standings import default_trial
+from ..store.standings import RANKABLE, default_trial
 from .verdict import error_text
 
 _FEWEST_NEW_TRIALS = 8

@@ -14,6 +14,8 @@ from ..spec.search_spec import Spec
 from .record import Record, Trial
 
 LINK_FILE = "mlflow.json"
+RANKABLE = 3
+"""Errors below this many times the reference's noise cannot be told apart."""
 
 
 def rank(trial: Trial) -> tuple[bool, bool, float, float]:
