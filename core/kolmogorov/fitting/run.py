@@ -103,7 +103,7 @@ def _train(config: Config, seconds: float, device: torch.device, start: Model | 
         return train_for(problem, config.settings, seconds, device, watch, start)
     trainer = Trainer(problem, resolve(problem, config.settings, Hardware.of(device), steps=steps), steps, device)
     if start:
-        trainer.start_from(start)
+        trainer.start_from(start, config.settings)
     while trainer.step < steps:
         trainer.advance(math.ceil(steps / _UPDATES))
         watch(trainer, trainer.step / steps)

@@ -123,6 +123,13 @@ def lasting_rate(steps: float) -> float:
     return _RATE_SCALE / math.sqrt(max(1, steps))
 
 
+def cooled(problem: Problem, settings: Settings) -> float:
+    """The share of its rate at which an annealed network goes on. All of it would undo what SOAP has refined."""
+    if settings.optimizer != "soap":
+        return 1.0
+    return 0.1 if label_noise(Simulator.of(problem, settings), settings.estimator, settings.paths) <= EXACT else 0.25
+
+
 def _output(simulator: Simulator, given: str | None) -> str:
     if given == "guided" and guide_of(simulator) is None:
         raise InputError(f"output is guided, but {type(simulator.problem).__name__} has no coarse solution. Use auto.")

@@ -33,7 +33,7 @@ def train_for(
     deadline = time.perf_counter() + seconds
     trainer = Trainer(problem, resolve(problem, requested, Hardware.of(device), seconds), _UNKNOWN_PACE_STEPS, device)
     if start:
-        trainer.start_from(start)
+        trainer.start_from(start, requested)
     stretch, paces = 1, deque[float](maxlen=16)
     while trainer.step < trainer.steps:
         step, spent = trainer.step, trainer.seconds

@@ -17,8 +17,9 @@ from ..native.recording import Unrecordable
 from ..networks.model import Model
 from ..networks.multilevel import width
 from ..planning.guide import guide_of
+from ..planning.pilot import cooled
 from ..problems.contract import Problem
-from ..settings import Settings
+from ..settings import AUTO, Requested, Settings
 from ..simulation.moments import output_moments
 from ..simulation.simulator import Simulator
 from .batches import Batches, split_threads
@@ -65,6 +66,8 @@ class Trainer:
         keep_freed_memory()
         self.problem, self.settings, self.steps, self.device = problem, settings, steps, device
         self.step, self.seconds, self.rate = 0, 0.0, 0.0
+        self.cooling = 1.0
+        """Multiplies the rate. It is no setting, as a run from scratch wants the whole rate."""
         simulator = Simulator.of(problem, settings)
         moments, guide = output_moments(simulator), guide_of(simulator) if settings.output == "guided" else None
         with torch.random.fork_rng(devices=[]):
@@ -107,7 +110,7 @@ class Trainer:
         with using_threads(1 if self.replay else self.threads):
             for step in range(self.step, min(self.step + count, self.steps) if share is None else self.step + count):
                 place = step if share is None else min(int(share * self.steps), self.steps - 1)
-                self.rate = learning_rate(settings, place, self.steps)
+                self.rate = self.cooling * learning_rate(settings, place, self.steps)
                 self.optimizer.prepare(step, self.rate)
                 precision = self.final_precision if place >= (1 - settings.polish) * self.steps else settings.precision
                 batch = self.batches[step]
@@ -156,8 +159,12 @@ class Trainer:
             model.train()(points)
         return model.eval()
 
-    def start_from(self, model: Model) -> None:
-        """Takes the weights of a model of the same shape, for a whole new schedule."""
+    def start_from(self, model: Model, requested: Requested) -> None:
+        """Takes the weights of a model of the same shape, for a whole new schedule. A rate of `auto` is cooled."""
+        if self.settings.optimizer == "soap" and requested.values["learning_rate"] == AUTO:
+            # A budget shorter than the model's own has a higher rate.
+            earlier = model.settings.learning_rate / self.settings.learning_rate
+            self.cooling = cooled(self.problem, self.settings) * min(1.0, max(0.25, earlier))
         self.model.guide = self.averaged.guide = model.guide
         self.model.load_state_dict(model.state_dict())
         self.averaged.load_state_dict(model.state_dict())

@@ -47,6 +47,14 @@ def test_training_goes_on_from_a_folder(cli, trained, tmp_path):
     assert status == 2 and "levels cannot change" in err
 
 
+def test_more_training_is_cooled_unless_the_rate_is_given(cli, trained):
+    cooled, whole = (
+        json.loads(cli("train", trained, "--steps", 30, "--set", f"learning_rate={rate}", "--json")[1])
+        for rate in ("auto", 0.01)
+    )
+    assert cooled["config"] == whole["config"] and cooled["l1_error"] < whole["l1_error"] / 2
+
+
 def test_torchs_private_names_are_in_one_place_and_do_what_they_did():
     users = [f.name for f in (ROOT / "core").rglob("*.py") if re.search(r"torch(\.\w+)*\._[a-z]", f.read_text())]
     assert users == ["internals.py"]

@@ -197,7 +197,7 @@ def test_another_power_of_the_loss_keeps_the_mean_as_its_minimiser(power):
 def test_a_run_starts_from_the_weights_that_it_is_given():
     first, second = trainer_with(), trainer_with(steps=0, seed=1)
     trained = outputs(first)
-    second.start_from(first.snapshot())
+    second.start_from(first.snapshot(), FAST)
     assert torch.equal(outputs(second), trained)
 
 

@@ -11,12 +11,14 @@ from kolmogorov import InputError, load_solver
 from kolmogorov_tuner.cli import build_parser
 from kolmogorov_tuner.driver.inheritance import inherit, open_source
 from kolmogorov_tuner.driver.search import prepare
+from kolmogorov_tuner.execution.worker import TrialRun
 from kolmogorov_tuner.policy.edges import edge_hints, edges
+from kolmogorov_tuner.policy.planning import auto_rate, plan_trial
 from kolmogorov_tuner.reporting.advice import gain_lines, next_step
 from kolmogorov_tuner.store.record import Record, Report, Search, Trial
 from kolmogorov_tuner.store.standings import best
 from kolmogorov_tuner.store.writer import Writer
-from searching import TINY, drive, new_search
+from searching import TINY, coordinator_of, drive, new_search
 from support import story
 
 TIMED = TINY.replace("steps: 45", "time_limit: 2.5s")
@@ -121,6 +123,30 @@ def test_a_timed_search_ends_with_an_annealed_winner_also_when_it_was_dropped_mi
     assert winner.state == "completed" and winner.leading and all(trial.ended for trial in record.searched)
     assert winner.reports[-1].learning_rate < 0.05 * winner.settings.learning_rate and winner.steps == winner.step
     assert load_solver(folder).model.settings == winner.settings
+
+
+@pytest.mark.parametrize(
+    ("changes", "trained", "rate"),
+    [
+        ({}, 10, 0.25),
+        ({}, 5, 0.5),
+        ({"learning_rate": 0.5}, 10, 0.25),
+        ({"learning_rate": 0.1}, 10, 0.1),
+        ({"optimizer": "adamw", "learning_rate": 1}, 10, 1),
+    ],
+)
+def test_a_leader_goes_on_at_a_lower_rate_the_more_its_rungs_have_refined_it(changes, trained, rate, tmp_path):
+    """Rates are multiples of what `auto` picks. At the whole of it the paraboloid ends four times worse."""
+    text = "{problem: black_scholes, space: {}, search: {time_limit: 60s}}"
+    coordinator = coordinator_of(new_search(tmp_path / "out", text=text))
+    spec, hardware = coordinator.spec, coordinator.hardware
+    usual = auto_rate(spec, plan_trial(spec, "", changes, hardware), hardware, 60)
+    trial = plan_trial(spec, "t000", changes | {"learning_rate": changes.get("learning_rate", 1) * usual}, hardware)
+    coordinator.writer.trial(trial, reports=[Report(1, 0.1, 0, 0, trained)], rungs=[1], leading=True)
+    coordinator.waiting.append(trial)
+    task = coordinator.next_task()
+    assert task.settings == trial.settings
+    assert TrialRun(task)._start().cooling * trial.settings.learning_rate == pytest.approx(rate * usual, rel=0.01)
 
 
 def test_a_budget_that_outlasts_the_time_limit_is_annealed_within_it(tmp_path):

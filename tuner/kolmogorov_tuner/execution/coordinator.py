@@ -10,7 +10,7 @@ from kolmogorov.hardware import Hardware
 from kolmogorov.scoring.errors import split_for
 
 from ..console import say
-from ..policy.planning import auto_rate, plan_trial, recounted, rung_settings
+from ..policy.planning import auto_rate, leading_cooling, plan_trial, recounted, rung_settings
 from ..policy.proposals import Proposer
 from ..policy.scheduler import Scheduler
 from ..policy.timed import TimedScheduler
@@ -105,6 +105,7 @@ class Coordinator:
             seconds_left=self.seconds_left,
             expected_seconds=expected,
             leg=leg,
+            cooling=leading_cooling(self.spec, trial, self.hardware) if leg and leg.last else 1.0,
             issued=time.time() if self.local and self._began else None,
             objective=options.objective,
             target_error=options.target_error,

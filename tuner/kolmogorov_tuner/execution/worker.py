@@ -50,6 +50,7 @@ class Task:
     objective: str = "l1_error"
     leg: Leg | None = None
     """In a timed search."""
+    cooling: float = 1.0
     issued: float | None = None
     """When `seconds_left` held, if the worker has the driver's clock."""
 
@@ -163,6 +164,7 @@ class TrialRun:
             raise StorageError(f"a worker cannot reach {task.storage} ({error})") from None
         torch.set_num_threads(task.threads)
         trainer = Trainer(task.problem.build(), task.settings, task.steps, default_device(task.gpu))
+        trainer.cooling = task.cooling
         for number in range(task.recorded, max(0, task.recorded - 2), -1):
             name = state_file(task.trial, number)
             try:

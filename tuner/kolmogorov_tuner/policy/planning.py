@@ -8,11 +8,14 @@ from kolmogorov.errors import cause_of
 from kolmogorov.hardware import Hardware
 from kolmogorov.networks.model import parameter_count
 from kolmogorov.planning.cost import row_seconds, step_seconds
-from kolmogorov.planning.pilot import resolve
+from kolmogorov.planning.pilot import cooled, resolve
 from kolmogorov.settings import AUTO, Requested, Settings
 
 from ..spec.search_spec import Spec
 from ..store.record import Trial
+
+# A trial is fully cooled once its rungs hold this share of the time.
+_REFINED = 1 / 6
 
 
 def plan_trial(spec: Spec, name: str, params: dict[str, Any], hardware: Hardware, ranks: int = 1) -> Trial:
@@ -62,3 +65,14 @@ def rung_settings(spec: Spec, trial: Trial, hardware: Hardware, seconds: float) 
         learning_rate=min(own * short / whole, max(own, 2 * short)),
         compiler="replay" if trial.settings.compiler == "replay" else "eager",
     )
+
+
+def leading_cooling(spec: Spec, trial: Trial, hardware: Hardware) -> float:
+    """The share of its rate at which a trial goes on to the deadline. A rate that is low already is cut less."""
+    assert trial.settings and spec.search.time_limit
+    if not trial.rungs:
+        return 1.0
+    trained = trial.reports[trial.rungs[-1] - 1].train_seconds / spec.search.time_limit
+    lowness = auto_rate(spec, trial, hardware, spec.search.time_limit) / trial.settings.learning_rate
+    share = cooled(spec.problem_of(trial.params).build(), trial.settings) ** min(1.0, trained / _REFINED)
+    return min(1.0, max(1.0, lowness) * share)
