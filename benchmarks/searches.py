@@ -21,7 +21,7 @@ from kolmogorov_tuner.spec.loading import load_spec
 from kolmogorov_tuner.store.record import Record
 
 SHORT = ["search.trials=24", "search.compute=1.8s", "search.reduction=3", "search.include=[]"]
-SEEDS = range(201, 206)
+SEEDS = range(202, 207)
 # No choice of the search was made with these in view.
 UNSEEN = "GeometricBasket", "RevertingBasket", "AllAbove", "SquareRootVariance"
 KEPT = tempfile.TemporaryDirectory()
