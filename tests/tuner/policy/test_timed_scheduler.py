@@ -73,6 +73,28 @@ def test_a_lead_on_short_rungs_does_not_outweigh_a_leaders_long_training():
     assert leader < late
 
 
+def test_a_quick_starter_does_not_inherit_the_slope_of_a_leader_that_started_slowly():
+    """Recorded on the paraboloid. The late trial ended at 4.9e-7, and the leader ends near 3e-7."""
+    record = replay(spec(10), poor(99), 2, pooled=True).record
+    curves = [
+        [(seconds, Report(1, error, 0, 0, seconds)) for seconds, error in zip((1, 4, 15), errors, strict=False)]
+        for errors in ((3.5e-3, 1e-4, 2.8e-6), (2e-4, 1.3e-5))
+    ]
+    leader, late = projections(record, curves, [82, 39])
+    assert leader < late
+
+
+@pytest.mark.parametrize("place", range(8, 17))
+@pytest.mark.parametrize("levels_off", [True, False])
+def test_a_late_trial_takes_the_last_stretch_only_if_its_lead_holds_at_the_top_rung(place, levels_off):
+    late = [(1, 5e-4), (4, 1.5e-5), (16, 1.4e-5 if levels_off else 1e-6), (17, 1.4e-5 if levels_off else 9e-7)]
+    steep = [*DEFAULT, (17, 3.5e-5)]
+    found = replay(spec(100, "search.include=[{}]"), [steep, *poor(place - 1), late, *poor(99)], 2, pooled=True)
+    assert len(found.record.trials[f"t{place:03d}"].rungs) == 3
+    assert best(found.record).id == ("t000" if levels_off else f"t{place:03d}")
+    assert found.last_slots == 2 and found.busy > 0.85
+
+
 def test_the_default_leads_where_the_reference_cannot_tell_the_trials_apart(monkeypatch):
     monkeypatch.setattr("kolmogorov_tuner.policy.outlook.measured", lambda record, report: max(report.l1_error, 0.1))
     assert best(replay(spec(100), [DEFAULT, GATED, *poor(99)], 2, pooled=True).record).id == "t000"

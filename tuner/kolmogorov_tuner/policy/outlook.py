@@ -36,15 +36,17 @@ def projected(record: Record, curve: Curve, budget: float) -> float:
 def projections(record: Record, curves: list[Curve], budgets: list[float]) -> list[float]:
     """A curve with fewer rungs than the best is taken to go on as that one did, and must be clearly ahead of it.
 
-    An early lead is partly luck, so it shrinks with each rung that is missing. A lag stays.
+    An early lead is partly luck, so it shrinks with each rung that is missing. A lag stays. And the best may have
+    fallen steeply only because it started slowly, so a curve whose own slope promises less gets the mean of the two.
     """
     longest, found = min(curves, key=lambda curve: (-len(curve), measured(record, curve[-1][1])), default=[]), []
     for curve, budget in zip(curves, budgets, strict=True):
         lead = measured(record, curve[-1][1]) / measured(record, longest[len(curve) - 1][1])
+        error = projected(record, curve, budget)
         if (missing := len(longest) - len(curve)) and 0 < lead < math.inf:
-            found.append(projected(record, longest, budget) * max(lead, lead ** (_KEPT_LEAD**missing)) * _DOUBT)
-        else:
-            found.append(projected(record, curve, budget))
+            borrowed = projected(record, longest, budget) * max(lead, lead ** (_KEPT_LEAD**missing)) * _DOUBT
+            error = max(borrowed, math.sqrt(borrowed * error))
+        found.append(error)
     return found
 
 

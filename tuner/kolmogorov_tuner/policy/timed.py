@@ -23,7 +23,7 @@ class TimedScheduler(Scheduler):
         seconds = self.record.deadline - self.record.search.limit_from
         self.table = timetable(self.options, seconds, max(1, slots), self.pooled, self.record.search.usual_step)
         self.budget, self.rung_count = self.table.window, len(self.table.rungs) - 1
-        self.apart = self.rung_count
+        self.apart, self.explores_until = self.rung_count, self.table.explores_until
 
     def curve(self, trial: Trial) -> Curve:
         return [(spent, trial.reports[n - 1]) for spent, n in zip(self.table.rungs, trial.rungs, strict=False)]
@@ -49,7 +49,7 @@ class TimedScheduler(Scheduler):
         if self.finishing or table.threads == 1:
             self.widened.add(trial.id)
             return Leg(done, max(_SHORTEST_LEAD, left), every, True, table.threads)
-        return Leg(done, max(_SHORTEST_LEAD, left), every, True, pause_after=max(0.1, left - table.explores_until))
+        return Leg(done, max(_SHORTEST_LEAD, left), every, True, pause_after=max(0.1, left - self.explores_until))
 
     def decide(self, left: float, to_come: int) -> Decision:
         table, own = self.table, [trial for trial in self.record.searched if not trial.origin]
@@ -57,10 +57,15 @@ class TimedScheduler(Scheduler):
         needed = not running and not any(trial.state == "completed" for trial in own)
         if not table.rungs:
             return Decision(new=bool(to_come) and (left > _SHORTEST_LEAD or needed), lead=True)
-        self.finishing |= left <= table.explores_until
+        challengers = [] if self.finishing or table.threads == 1 else self._challengers(own, left)
+        if challengers:
+            self.explores_until = table.rungs[-1] / 2
+        self.finishing |= left <= self.explores_until
         if not self.finishing:
             if decision := self._explore(own, left, to_come):
                 return decision
+            if paused := [trial for trial in challengers if trial.state == "paused"]:
+                return Decision(trial=paused[0])
             if table.threads > 1:
                 if any(not trial.leading for trial in running):  # Its result may still be worth a promotion.
                     return Decision()
@@ -95,10 +100,21 @@ class TimedScheduler(Scheduler):
                 return Decision(trial=trial)
         return Decision(new=True) if to_come else None
 
+    def _challengers(self, own: list[Trial], left: float) -> list[Trial]:
+        """Trials that promise more than one at the top rung does. They must climb it before they take its cores."""
+        rungs, count = self.table.rungs, self.table.finishers
+        ranked = self._ranked([trial for trial in own if trial.rungs and not trial.ended], own, left)
+        if all(len(trial.rungs) < len(rungs) for trial in ranked[count:]):
+            return []
+        short = [trial for trial in ranked[:count] if len(trial.rungs) < len(rungs)]
+        return [trial for trial in short if left > 2 * (rungs[-1] - rungs[len(trial.rungs) - 1])]
+
     def _finish(self, own: list[Trial], left: float, to_come: int, needed: bool) -> Decision:
         table, unended = self.table, [trial for trial in own if not trial.ended]
         finishers = [trial for trial in unended if trial.state == "running" and trial.id in self.widened]
         others = self._ranked([trial for trial in unended if trial not in finishers and trial.rungs], own, left)
+        if table.threads > 1:
+            others.sort(key=lambda trial: len(trial.rungs) < len(table.rungs))
         worthwhile = needed or left > max(_SHORTEST_LEAD, 0.03 * table.window)
         kept = others[: table.finishers - len(finishers) + _RESERVES] if worthwhile or finishers else []
         if self.finishing and (stop := [t for t in unended if t.state == "paused" and t not in kept]):

@@ -155,7 +155,7 @@ def _plan_lines(spec: Spec, plan: Timetable, slots: int) -> list[str]:
         f"Plan for the {duration(plan.window)} that are left between starting and reporting:",
         f"  Trials pause at rungs of {rungs} of training, and 1 in {spec.search.odds} is promoted.",
         *[f"  The {included} included trials run first, and climb every rung."] * bool(included),
-        f"  Exploring ends within {duration(plan.window - plan.explores_until)}."
+        f"  Exploring takes up to about {duration(plan.window - plan.explores_until)}."
         + f" Meanwhile leaders hold {plan.leaders} of the {slots} slots." * bool(plan.leaders),
         f"  Then the best {plan.finishers} go on, with {cores} threads each, and are annealed at the deadline.",
     ]
