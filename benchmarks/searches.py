@@ -22,7 +22,7 @@ from kolmogorov_tuner.store.record import Record
 
 SHORT = ["search.trials=24", "search.compute=1.8s", "search.reduction=3", "search.include=[]"]
 SEEDS = range(202, 207)
-# No choice of the search was made with these in view.
+# No constant of the search was tuned on these.
 UNSEEN = "GeometricBasket", "RevertingBasket", "AllAbove", "SquareRootVariance"
 KEPT = tempfile.TemporaryDirectory()
 
