@@ -21,7 +21,7 @@ from kolmogorov_tuner.spec.loading import load_spec
 from kolmogorov_tuner.store.record import Record
 
 SHORT = ["search.trials=24", "search.compute=1.8s", "search.reduction=3", "search.include=[]"]
-SEEDS = range(202, 207)
+SEEDS = range(301, 306)
 # No constant of the search was tuned on these.
 UNSEEN = "GeometricBasket", "RevertingBasket", "AllAbove", "SquareRootVariance"
 KEPT = tempfile.TemporaryDirectory()
